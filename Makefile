@@ -26,19 +26,19 @@ test: setup
 
 # The image is built once, with a network; the guests have none.
 boot-image:
-	$(PYTHON) tests/boot/image.py
+	$(PYTHON) tests/rigs/boot/image.py
 
 test-boot: $(READY) boot-image
-	.ci/offline $(BIN)/pytest --numprocesses 2 --dist loadfile tests/boot
+	.ci/offline $(BIN)/pytest --numprocesses 2 --dist loadfile tests/rigs/boot
 
 # Two halves, each with a network of its own, so that they can run side by side.
 test-cluster: test-jobs test-operations
 
 test-jobs: $(READY) $(BLOB_TOOLS)
-	.ci/offline $(BIN)/pytest tests/cluster --ignore-glob '*/test_operate*'
+	.ci/offline $(BIN)/pytest tests/rigs/cluster --ignore-glob '*/test_operate*'
 
 test-operations: $(READY)
-	.ci/offline $(BIN)/pytest tests/cluster/test_operate*.py
+	.ci/offline $(BIN)/pytest tests/rigs/cluster/test_operate*.py
 
 # Microsoft publishes both Azurite and azcopy on npm.
 $(BLOB_TOOLS):
@@ -49,7 +49,7 @@ $(BLOB_TOOLS):
 	@touch $@
 
 test-kubernetes: $(READY) $(KUBE_TOOLS)
-	PATH="$(abspath .venv/kube/bin):$$PATH" .ci/offline $(BIN)/pytest tests/kubernetes
+	PATH="$(abspath .venv/kube/bin):$$PATH" .ci/offline $(BIN)/pytest tests/rigs/kubernetes
 
 $(KUBE_TOOLS):
 	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels --channel conda-forge \

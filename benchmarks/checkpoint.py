@@ -10,7 +10,7 @@ import measure
 from measure import Contender, Target
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-import blob
+from rigs import blob
 
 AGENT = Path(sys.executable).with_name("ndforge-node")
 FILES = 8  # one for each GPU

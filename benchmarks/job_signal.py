@@ -9,7 +9,7 @@ from pathlib import Path
 import measure
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from cluster import rig
+from rigs.cluster import rig
 
 
 def main() -> int:

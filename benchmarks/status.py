@@ -15,7 +15,7 @@ import measure
 from server import LATENCY_SECONDS
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from cluster import estate
+from rigs.cluster import estate
 
 _STEP = 8  # nodes that boot at a time
 

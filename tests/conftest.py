@@ -4,8 +4,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from arm_stub import ArmStub
+from ndforge.rehearsal.cloud import Cloud
+from ndforge.rehearsal.market import Market
+from ndforge.rehearsal.scenario import Scenario
+from ndforge.rehearsal.server import serving
 from ndforge.startup import collect_garbage_rarely
+from support.arm_stub import ArmStub
 
 collect_garbage_rarely()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -25,7 +29,7 @@ _ACCOUNT_VARIABLES = (
 
 def pytest_ignore_collect(collection_path, config):
     """These need rigs and time, so they run only when their folder or a file in it is named."""
-    if collection_path.parent == Path(__file__).parent and collection_path.name in _SLOW:
+    if collection_path.parent == Path(__file__).parent / "rigs" and collection_path.name in _SLOW:
         named = (Path(argument.partition("::")[0]).resolve() for argument in config.args)
         return not any(path.is_relative_to(collection_path) for path in named) or None
     return None
@@ -49,3 +53,11 @@ def arm(monkeypatch):
     monkeypatch.setenv("NDFORGE_ARM_ENDPOINT", stub.url)
     yield stub
     stub.stop()
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    cloud = Cloud(tmp_path / "azure.json", Market(Scenario()))
+    with serving(cloud) as endpoint:
+        monkeypatch.setenv("NDFORGE_ARM_ENDPOINT", endpoint)
+        yield cloud

@@ -6,12 +6,12 @@ import shlex
 import pytest
 from ruamel.yaml import YAML
 
-from builders import KEY, ndforge
-from manual import examples, missing, transcripts
-from mocks import Deployment
 from ndforge.rehearsal.scenario import Scenario
 from ndforge.spec import aks_from_config
-from rigs import ROOT
+from support.builders import KEY, ndforge
+from support.manual import examples, missing, transcripts
+from support.mocks import Deployment
+from support.outside import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

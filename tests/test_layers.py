@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rigs import ROOT
+from support.outside import ROOT
 
 
 def imports_of(folder):

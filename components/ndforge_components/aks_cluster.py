@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import pulumi
 from pulumi_azure_native import containerservice, resources
 
-from ndforge.aks.changes import SYSTEM_POOL, Situation
 from ndforge.aks.preflight import SYSTEM_NODES
+from ndforge.changes.aks_guard import SYSTEM_POOL, Situation
 from ndforge_components.aks_pools import AksGpuPools, survey
 from ndforge_components.base import Component, plain_errors
 

@@ -6,13 +6,14 @@ from functools import partial
 import pulumi
 from pulumi_azure_native import compute, network
 
-from ndforge import catalogue, customdata
+from ndforge import catalogue
 from ndforge.arm import ids
 from ndforge.catalogue.images import MarketplaceImage
+from ndforge.changes import guard
+from ndforge.machine import payload, site_files
 from ndforge.naming import Names
-from ndforge.preflight import changes
 from ndforge.spec import HeadSpec, SiteSpec
-from ndforge_components import machine
+from ndforge_components import vm
 from ndforge_components.base import Component
 from ndforge_components.live import guarded_group
 from ndforge_components.munge import key_extension
@@ -36,12 +37,12 @@ class HeadNode(Component):
         resource_group: pulumi.Input[str],
         subnet_id: pulumi.Input[str],
         identity_id: pulumi.Input[str] | None = None,
-        environment: machine.Environment | None = None,
+        environment: vm.Environment | None = None,
         home_share: pulumi.Input[str] | None = None,
         munge_key: pulumi.Input[str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        spec = machine.within_reach(spec, munge_key, home_share)
+        spec = vm.without_cluster_services(spec, munge_key, home_share)
         runs_slurm = isinstance(spec, SiteSpec) and spec.runs_slurm
         super().__init__("HeadNode", name, spec, opts)
         head = self.names.head
@@ -73,13 +74,13 @@ class HeadNode(Component):
         self.private_address = interface.ip_configurations.apply(
             lambda configurations: (configurations and configurations[0].private_ip_address) or ""
         )
-        delivery = machine.delivery(
+        delivery = vm.delivery(
             partial(_render, spec, self.names),
             environment=environment or {},
             links={"controller": self.private_address, "home_share": home_share or ""},
         )
-        fixed = changes.fixed_in_head(spec)
-        judge = partial(changes.judge_head, spec, name=head)
+        fixed = guard.fixed_in_head(spec)
+        judge = partial(guard.judge_head, spec, name=head)
         self.virtual_machine = compute.VirtualMachine(
             f"{name}-head",
             vm_name=head,
@@ -91,15 +92,13 @@ class HeadNode(Component):
             os_profile={
                 "computer_name": head,
                 "admin_username": spec.admin_username,
-                "linux_configuration": machine.key_only_login(
-                    spec.admin_username, spec.ssh_public_key
-                ),
+                "linux_configuration": vm.key_only_login(spec.admin_username, spec.ssh_public_key),
                 "custom_data": delivery.custom_data,
             },
             user_data=delivery.user_data,
             storage_profile={
                 # The HPC image, for its azcopy and MPI.
-                "image_reference": machine.image_reference(
+                "image_reference": vm.image_reference(
                     MarketplaceImage(*catalogue.HPC_IMAGE.split(":"))
                 ),
                 "os_disk": {
@@ -115,7 +114,7 @@ class HeadNode(Component):
             network_profile={"network_interfaces": [{"id": interface.id, "primary": True}]},
             identity=_identity(identity_id),
             diagnostics_profile={"boot_diagnostics": {"enabled": True}},
-            tags=self.tags | changes.as_tags(fixed),
+            tags=self.tags | guard.as_tags(fixed),
             opts=self.child(
                 protect=not spec.allow_rebuild,
                 replace_on_changes=[field.path for field in fixed],
@@ -187,13 +186,13 @@ def _render(
     spec: HeadSpec, names: Names, environment: Mapping[str, str], links: Mapping[str, str]
 ) -> tuple[bytes, bytes]:
     if not isinstance(spec, SiteSpec):
-        return customdata.head_custom_data(environment), customdata.head_user_data(environment)
+        return payload.head_custom_data(environment), payload.head_user_data(environment)
     if spec.runs_slurm:
         # A job reads no profile. It gets the variables of the shell that submitted it.
         environment = {**spec.job_environment, **environment, **spec.environment}
-    files = spec.site_files(names, **links, for_head=True)
-    first_boot = customdata.head_custom_data(environment, files, spec.cloud_init)
-    return first_boot, customdata.head_user_data(environment, files)
+    files = site_files.of(spec, names, **links, for_head=True)
+    first_boot = payload.head_custom_data(environment, files, spec.cloud_init)
+    return first_boot, payload.head_user_data(environment, files)
 
 
 def _identity(

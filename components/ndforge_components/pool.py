@@ -7,13 +7,14 @@ from typing import TypeAlias, cast
 import pulumi
 from pulumi_azure_native import compute
 
-from ndforge import customdata, placement
+from ndforge import placement
 from ndforge.arm import ids
 from ndforge.catalogue.images import MarketplaceImage
+from ndforge.changes import guard
+from ndforge.machine import payload, site_files
 from ndforge.naming import Names
-from ndforge.preflight import changes
 from ndforge.spec import PoolSpec, SiteSpec
-from ndforge_components import machine
+from ndforge_components import vm
 from ndforge_components.base import Component, names_for
 from ndforge_components.live import guarded_group, guarded_subnet
 from ndforge_components.munge import key_extension
@@ -30,7 +31,7 @@ _ALSO_FIXED = [
     "zones",
     "plan",
     "virtualMachineProfile.osProfile.computerNamePrefix",
-    changes.SUBNET_PATH,
+    guard.SUBNET_PATH,
 ]
 
 
@@ -48,14 +49,14 @@ class GpuPool(Component):
         resource_group: pulumi.Input[str],
         subnet_id: pulumi.Input[str],
         identity_id: pulumi.Input[str] | None = None,
-        environment: machine.Environment | None = None,
+        environment: vm.Environment | None = None,
         home_share: pulumi.Input[str] | None = None,
         munge_key: pulumi.Input[str] | None = None,
         controller: pulumi.Input[str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        spec = machine.within_reach(spec, controller and munge_key, home_share)
-        delivery = machine.delivery(
+        spec = vm.without_cluster_services(spec, controller and munge_key, home_share)
+        delivery = vm.delivery(
             partial(_render, spec, names_for(name, spec)),
             environment={**spec.job_environment, **(environment or {}), **spec.environment},
             links={"controller": controller or "", "home_share": home_share or ""},
@@ -63,10 +64,10 @@ class GpuPool(Component):
         extensions = [_health_extension()]
         if spec.runs_slurm and munge_key:
             extensions.append(cast(_Extension, {"name": "munge", **key_extension(munge_key)}))
-        fixed = changes.fixed_in_pool(spec)
+        fixed = guard.fixed_in_pool(spec)
         super().__init__("GpuPool", name, spec, opts)
         scale_set_name = self.names.scale_set
-        judge = partial(changes.judge_pool, spec, name=scale_set_name)
+        judge = partial(guard.judge_pool, spec, name=scale_set_name)
         subnet_id = guarded_subnet(self, subnet_id)
         self.scale_set = compute.VirtualMachineScaleSet(
             f"{name}-nodes",
@@ -88,10 +89,7 @@ class GpuPool(Component):
             virtual_machine_profile=_profile(
                 spec, self.names.host_prefix, subnet_id, delivery, extensions
             ),
-            tags=self.tags
-            | _declared_limit(spec)
-            | changes.as_tags(fixed)
-            | changes.site_tag(spec),
+            tags=self.tags | _declared_limit(spec) | guard.as_tags(fixed) | guard.site_tag(spec),
             opts=self.child(
                 protect=not spec.allow_rebuild,
                 replace_on_changes=[*(field.path for field in fixed), *_ALSO_FIXED],
@@ -106,28 +104,30 @@ class GpuPool(Component):
 def _render(
     spec: PoolSpec, names: Names, environment: Mapping[str, str], links: Mapping[str, str]
 ) -> tuple[bytes, bytes]:
-    files = spec.site_files(names, **links, for_head=False) if isinstance(spec, SiteSpec) else {}
+    files = (
+        site_files.of(spec, names, **links, for_head=False) if isinstance(spec, SiteSpec) else {}
+    )
     contents = (spec.node_settings, environment, spec.cloud_init, files)
-    return customdata.node_custom_data(*contents), customdata.node_user_data(*contents)
+    return payload.node_custom_data(*contents), payload.node_user_data(*contents)
 
 
 def _profile(
     spec: PoolSpec,
     host_prefix: str,
     subnet_id: pulumi.Input[str],
-    delivery: machine.Delivery,
+    delivery: vm.Delivery,
     extensions: list[_Extension],
 ) -> "compute.VirtualMachineScaleSetVMProfileArgsDict":
     return {
         "os_profile": {
             "computer_name_prefix": host_prefix,
             "admin_username": spec.admin_username,
-            "linux_configuration": machine.key_only_login(spec.admin_username, spec.ssh_public_key),
+            "linux_configuration": vm.key_only_login(spec.admin_username, spec.ssh_public_key),
             "custom_data": delivery.custom_data,
         },
         "user_data": delivery.user_data,
         "storage_profile": {
-            "image_reference": machine.image_reference(spec.node_image),
+            "image_reference": vm.image_reference(spec.node_image),
             "os_disk": {
                 "create_option": "FromImage",
                 "caching": compute.CachingTypes.READ_WRITE,

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from ndforge.catalogue.mig import aks, layouts
+from ndforge.catalogue.mig.profiles import GPUS, Gpu, Profile
+from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.errors import InputError
 from ndforge.placement import UNKNOWN, Unknown
-from ndforge.plan.partitions import Gpu, Profile, aks, layouts, mig_size
-from ndforge.plan.partitions.profiles import GPUS
 from ndforge_policies.maybe import all_of, breach_if, is_set
 from ndforge_policies.pools import NodePool
 from ndforge_policies.rule import Breach, worst

@@ -1,4 +1,4 @@
-"""`ndforge aks manifests`, as text and objects. tests/kubernetes gives them to an API server."""
+"""`ndforge aks manifests`, as text and objects. A rig gives them to an API server."""
 
 import base64
 import hashlib
@@ -9,12 +9,12 @@ import zipfile
 import pytest
 from ruamel.yaml import YAML
 
-from builders import ndforge
 from ndforge.aks.manifests import Options, example_pods, for_cluster, render
 from ndforge.aks.manifests.documents import Document
-from ndforge.customdata import archive
+from ndforge.machine import archive
 from ndforge.spec import aks_from_config
-from rigs import ROOT
+from support.builders import ndforge
+from support.outside import ROOT
 
 POOLS = {
     "train": {"size": "ND96isr_H100_v5", "nodes": 2},

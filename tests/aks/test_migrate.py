@@ -5,10 +5,20 @@ import subprocess
 
 import pytest
 
-from kube_objects import GPU, MIG_1G, affinity, controller, node, owned_by, pod, pod_spec, pool
 from ndforge.aks.migration import Kubectl, Migration
 from ndforge.aks.migration.kubectl import KubectlError
 from ndforge.errors import InputError, NdforgeError
+from support.kube_objects import (
+    GPU,
+    MIG_1G,
+    affinity,
+    controller,
+    node,
+    owned_by,
+    pod,
+    pod_spec,
+    pool,
+)
 
 OLD, NEW = pool("gpu", "1g", 2), pool("gpu", "3g", 2)
 EITHER = pod_spec({GPU: 1}, "1g.10gb", "3g.40gb")

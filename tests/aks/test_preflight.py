@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from builders import CORP, H100, H100_FAMILY, head_sku, ndforge, sku, usages
 from ndforge import scaffold
 from ndforge.rehearsal.market import Market
 from ndforge.rehearsal.scenario import Scenario
-from pools import MIXED, NC24, OURS, SMALL, THEIRS, WHOLE, aks_config, run_pools
+from support.builders import CORP, H100, H100_FAMILY, head_sku, ndforge, sku, usages
+from support.pools import MIXED, NC24, OURS, SMALL, THEIRS, WHOLE, aks_config, run_pools
 
 NETWORK = f"{CORP}/Microsoft.Network/virtualNetworks/hub"
 

@@ -8,8 +8,11 @@ import sys
 
 import pytest
 
-from builders import ndforge
-from kube_objects import (
+from ndforge.aks import workloads
+from ndforge.aks.workloads.fields import quantities
+from ndforge.errors import InputError
+from support.builders import ndforge
+from support.kube_objects import (
     GPU,
     MIG_1G,
     MIG_2G,
@@ -24,10 +27,7 @@ from kube_objects import (
     pod_spec,
     pool,
 )
-from ndforge.aks import workloads
-from ndforge.aks.workloads.fields import quantities
-from ndforge.errors import InputError
-from rigs import ROOT
+from support.outside import ROOT
 
 SMALL, LARGE, MIXED = pool("small", "1g"), pool("large", "3g"), pool("mixed", "3g,2g,2x1g")
 ONE_SLICE = pod_spec({MIG_1G: 1}, "mixed")

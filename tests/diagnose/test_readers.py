@@ -2,7 +2,6 @@
 
 import pytest
 
-from builders import ndforge
 from diagnose.pastes import (
     ADAPTERS,
     BOOT,
@@ -25,6 +24,7 @@ from diagnose.pastes import (
     xid,
 )
 from node.hardware import GPUS, nvidia_xml, nvlink_status
+from support.builders import ndforge
 
 
 @pytest.mark.parametrize("kind", KINDS)

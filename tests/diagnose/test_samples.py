@@ -9,7 +9,7 @@ from ndforge_node.checks import ib_counters, infiniband
 from ndforge_node.findings import worst
 from ndforge_node.host import Host
 from ndforge_node.rules import Rules
-from rigs import sample
+from support.outside import sample
 
 FOLDERS = ["nvidia-smi", "amd-smi", "ibstat", "dmesg", "nccl", "scheduled-events", "lspci", "topo"]
 # Samples recorded as `info` have no verdict. These hold nothing to judge; the others must be read.

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from builders import config
 from ndforge import scaffold
+from support.builders import config
 
 
 @dataclass

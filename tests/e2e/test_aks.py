@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from ndforge.cli.progress import Reporter
-from rigs import ROOT
+from support.outside import ROOT
 
 
 def test_the_example_deploys_and_changes_its_layouts_without_losing_a_node(lab):

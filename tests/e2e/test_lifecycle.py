@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from builders import BROUGHT, H100, H100_FAMILY, config
 from ndforge.engine.project import Project
-from rigs import ROOT
+from support.builders import BROUGHT, H100, H100_FAMILY, config
+from support.outside import ROOT
 
 STATE = ".ndforge/rehearsal/project/state.json"
 

@@ -3,10 +3,10 @@
 import json
 import re
 
-from builders import ndforge
 from ndforge_node.findings import Status
 from ndforge_policies import RULES
-from policy_samples import MAX_GPUS, SAMPLES, aks_cluster, pool, scale_set
+from support.builders import ndforge
+from support.policy_samples import MAX_GPUS, SAMPLES, aks_cluster, pool, scale_set
 
 # It declares resources by type and inputs. A value of ["later", X] is unknown at preview.
 PROGRAM = """

@@ -3,8 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from builders import KEY
-from manual import missing, transcripts
+from support.builders import KEY
+from support.manual import missing, transcripts
 
 
 def test_a_70b_model_goes_from_a_plan_to_a_rehearsed_cluster(tmp_path):

@@ -12,7 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from checkpoints import (
+from ndforge_node import cli
+from ndforge_node.checkpoint.manifest import Entry, Manifest, Shard, decode
+from ndforge_node.storage.directory import Directory
+from support.checkpoints import (
     ODD_NAMES,
     Result,
     at_call,
@@ -24,9 +27,6 @@ from checkpoints import (
     save,
     wait,
 )
-from ndforge_node import cli
-from ndforge_node.checkpoint.manifest import Entry, Manifest, Shard, decode
-from ndforge_node.storage.directory import Directory
 
 FORMAT_1 = Path(__file__).with_name("checkpoint-format-1")
 

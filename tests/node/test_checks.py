@@ -13,7 +13,7 @@ from ndforge_node.findings import Status, worst
 from ndforge_node.rules import Rules
 from node.fakes import VM_NAME, event
 from node.hardware import GPUS, HEALTHY_GPU, LINK, REASON, nvidia_xml
-from rigs import sample
+from support.outside import sample
 
 VOLATILE = "ecc_errors/volatile"
 NO_REMAPS = dict.fromkeys(path for path in HEALTHY_GPU if path.startswith("remapped_rows"))

@@ -12,7 +12,6 @@ from http.client import HTTPConnection
 
 import pytest
 
-from builders import spec
 from ndforge_node import cli, events, memory, verdict
 from ndforge_node import gate as gate_module
 from ndforge_node.checks import nvidia, nvlink
@@ -32,6 +31,7 @@ from node.hardware import (
     port_folder,
     write_h100,
 )
+from support.builders import spec
 
 HEALTHY, UNHEALTHY, UNKNOWN = (200, "Healthy"), (200, "Unhealthy"), (503, "Unknown")
 PORT = f"mlx5_ib3:1 ({ADAPTERS[3]})"

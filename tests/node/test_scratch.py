@@ -10,7 +10,7 @@ from ndforge_node.commands import common
 from ndforge_node.findings import worst
 from ndforge_node.host import ToolExitError
 from node.fakes import FakeHost
-from rigs import sample
+from support.outside import sample
 
 LOCAL = "Microsoft NVMe Direct Disk v2"
 REMOTE = "MSFT NVMe Accelerator v1.0"

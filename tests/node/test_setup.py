@@ -1,4 +1,4 @@
-"""The boot steps' refusals and retries, on a synthetic machine. tests/boot runs them for real."""
+"""The boot steps' refusals and retries, on a synthetic machine. The boot rig runs them for real."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Drains, the cap and approvals, on a synthetic controller. tests/cluster has the real one."""
+"""Drains, the cap and approvals, on a synthetic controller. tests/rigs/cluster has the real one."""
 
 import signal
 import subprocess

@@ -7,11 +7,11 @@ import signal
 
 import pytest
 
-from checkpoints import ODD_NAMES, at_call, contents, die, fork, save, wait
 from ndforge_node import cli
 from ndforge_node.host import Host
 from ndforge_node.settings import Settings
 from ndforge_node.staging import MARKER
+from support.checkpoints import ODD_NAMES, at_call, contents, die, fork, save, wait
 
 FILES = {name: os.fsencode(name) * 100 for name in ODD_NAMES}
 OS_DISK = "/dev/sda1 / ext4 rw 0 0\n"

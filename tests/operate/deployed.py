@@ -7,8 +7,6 @@ import json
 import os
 from unittest import mock
 
-from builders import SUBSCRIPTION, config, ndforge, spec
-from mocks import HEAD_ADDRESS, Deployment
 from ndforge import scaffold
 from ndforge.arm.properties import flatten
 from ndforge.rehearsal.cloud import Cloud
@@ -17,6 +15,8 @@ from ndforge.rehearsal.market import Market
 from ndforge.rehearsal.scenario import Scenario
 from ndforge.rehearsal.server import serving
 from ndforge_components import Cluster
+from support.builders import SUBSCRIPTION, config, ndforge, spec
+from support.mocks import HEAD_ADDRESS, Deployment
 
 NAME = "lab-dev"  # of the cluster and of its resource group
 

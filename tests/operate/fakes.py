@@ -1,6 +1,6 @@
 """The rehearsal's Azure with pretend machines and a pretend Slurm, for tests that must be quick.
 
-The commands are the real ones. tests/cluster runs them against real sshd and Slurm.
+The commands are the real ones. tests/rigs/cluster runs them against real sshd and Slurm.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import shlex
 from dataclasses import asdict, dataclass, field, replace
 from unittest import mock
 
-from ndforge.customdata.manifest import FIRST_BOOT_FILE, Manifest
+from ndforge.machine.manifest import FIRST_BOOT_FILE, Manifest
 from ndforge.operate import cluster as cluster_module
 from ndforge.operate.access import ssh
 from ndforge.operate.access.reply import Reply

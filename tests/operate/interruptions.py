@@ -10,8 +10,9 @@ from itertools import count
 from unittest import mock
 
 from ndforge.arm import session
+from ndforge.control import journal
 from ndforge.errors import NdforgeError
-from ndforge.operate import holds, journal
+from ndforge.operate import holds
 from ndforge.rehearsal.refusals import RefusalError
 
 _CUT = 499

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from builders import KEY
 from ndforge.cli.ssh import Line
-from ndforge.customdata.manifest import Manifest
+from ndforge.control.inventory import Head, Inventory, Node
 from ndforge.errors import InputError, NdforgeError
+from ndforge.machine.manifest import Manifest
 from ndforge.operate import node_names
 from ndforge.operate.access import ssh_config
-from ndforge.operate.inventory import Head, Inventory, Node
-from rigs import program
+from support.builders import KEY
+from support.outside import program
 
 HEAD = Head(name="lab-head", resource_id="/h", vm_id="h", address="10.0.0.4", size="D4")
 NODES = [

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ndforge.operate.access.reply import Reply
-from ndforge.operate.repairs.health_categories import CATEGORIES, category_of
+from ndforge.operate.health_categories import CATEGORIES, category_of
 from ndforge_node.checks import kernel_log
 from ndforge_node.findings import Finding, Status
 from ndforge_node.rules import Rules

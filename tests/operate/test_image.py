@@ -1,16 +1,15 @@
-"""Its cuts at every Azure call take long, and are in tests/cluster/test_operate_upkeep.py."""
+"""Its cuts at every Azure call take long, and are in tests/rigs/cluster/test_operate_upkeep.py."""
 
 import contextlib
 from unittest import mock
 
 import pytest
 
-from builders import CORP, spec
+from ndforge.control import journal
+from ndforge.control.inventory import Node
 from ndforge.engine.project import Project
 from ndforge.engine.stack import Stack
 from ndforge.errors import InputError
-from ndforge.operate import journal
-from ndforge.operate.inventory import Node
 from ndforge.operate.upgrade import image_versions
 from ndforge.operate.verify import stages
 from ndforge.operate.verify.baselines import Baseline, Baselines, Key
@@ -18,6 +17,7 @@ from ndforge.rehearsal.refusals import RefusalError
 from ndforge_node.findings import Finding, Status
 from operate.fakes import BAD_GPU, HEALTHY, pretend
 from operate.interruptions import CutOffError
+from support.builders import CORP, spec
 
 OLD, NEW = "22.04.2026010101", "22.04.2026040101"
 UPGRADE = ("image", "upgrade", NEW, "--yes")

@@ -1,4 +1,4 @@
-"""Its cuts at every Azure call take long, and are in tests/cluster/test_operate_upkeep.py."""
+"""Its cuts at every Azure call take long, and are in tests/rigs/cluster/test_operate_upkeep.py."""
 
 import pytest
 

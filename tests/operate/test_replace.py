@@ -2,9 +2,9 @@ from functools import partial
 
 import pytest
 
-from builders import H100
 from operate.fakes import BAD_GPU, pretend
 from operate.interruptions import Line, after_each_cut, cut_off, is_at_rest, worlds
+from support.builders import H100
 
 OLD, GOOD, NEW = "lab-dev-000001", "lab-dev-000002", "lab-dev-000004"
 

@@ -4,7 +4,6 @@ from unittest import mock
 
 import pytest
 
-from builders import H100
 from ndforge.cli.operating import open_cluster
 from ndforge.engine import stack_file
 from ndforge.engine.project import Project
@@ -13,6 +12,7 @@ from ndforge.errors import NdforgeError
 from ndforge.rehearsal.refusals import RefusalError
 from operate.fakes import pretend
 from operate.interruptions import Line, after_each_cut, cut_off, is_at_rest, worlds
+from support.builders import H100
 
 FIRST, SECOND, THIRD = "lab-dev-000001", "lab-dev-000002", "lab-dev-000004"
 

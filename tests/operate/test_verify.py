@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from builders import GB200
 from ndforge.cli.operating import open_cluster
 from ndforge.operate.access.reply import Reply
 from ndforge.operate.verify import find_baseline, load_baseline, neighbours, uniformity
 from ndforge_node.findings import Action, Finding, Status, worst
 from operate.fabric import printed
 from operate.fakes import BAD_GPU, pretend
+from support.builders import GB200
 
 UNSUPPORTED = "The vm SKU 'standard_nd96' is currently not supported by Azure health checks.\n"
 

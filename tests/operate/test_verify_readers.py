@@ -15,7 +15,7 @@ from ndforge.operate.verify.baselines import Baselines, Key
 from ndforge.operate.verify.stages import Stage
 from ndforge_node.findings import Action, Status, worst
 from operate.fabric import GIB, H100, names, printed
-from rigs import ROOT
+from support.outside import ROOT
 
 A, B = PAIR = tuple(names(2))
 SAMPLES = ROOT.parent / "shared" / "samples" / "node" / "nccl"

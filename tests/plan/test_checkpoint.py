@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from builders import ndforge
 from ndforge.errors import InputError
 from ndforge.plan.checkpoints import checkpoint
 from ndforge_node.findings import Status
+from support.builders import ndforge
 
 AMOUNT = r"(\d[\d,.]*)"
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from builders import ndforge
 from ndforge.catalogue import PRICES_AS_OF, lookup
 from ndforge.errors import InputError
 from ndforge.plan.costs import cost
 from ndforge_node.findings import Status
+from support.builders import ndforge
 
 ONE_VM = {
     "hourly_price": 80,

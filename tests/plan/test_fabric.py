@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from builders import ndforge
 from ndforge.errors import InputError
 from ndforge.plan.fabrics import Link, fabric, fabric_links, fabric_svg
-from rigs import ROOT
+from support.builders import ndforge
+from support.outside import ROOT
 
 SVG = "{http://www.w3.org/2000/svg}"
 

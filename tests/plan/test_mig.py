@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from builders import ndforge
+from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.errors import InputError
-from ndforge.plan.partitions import mig, mig_size
+from ndforge.plan.partitions import mig
 from ndforge.spec.aks import AksPoolSpec
+from support.builders import ndforge
 
 H100, NC24 = "ND96isr_H100_v5", "NC24ads_A100_v4"
 DEMAND = {"1g.10gb": 40, "2g.20gb": 12, "3g.40gb": 10}

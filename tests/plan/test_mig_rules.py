@@ -4,11 +4,12 @@ from itertools import combinations_with_replacement
 
 import pytest
 
+from ndforge.catalogue.mig import aks
+from ndforge.catalogue.mig.layouts import every_layout, ordered, parse_layout, place, spell, why_not
+from ndforge.catalogue.mig.profiles import GPUS
+from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.errors import InputError
 from ndforge.plan.amounts import GIB, MIB
-from ndforge.plan.partitions import aks, mig_size, parse_layout, place
-from ndforge.plan.partitions.layouts import every_layout, ordered, spell, why_not
-from ndforge.plan.partitions.profiles import GPUS
 
 A100 = GPUS["A100", 80]
 PLAIN = frozenset(profile for profile in A100.profiles if not profile.media)

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from builders import ndforge
 from ndforge import plan
 from ndforge.errors import InputError
 from ndforge.plan.models import PRESETS, load_model
-from rigs import sample
+from support.builders import ndforge
+from support.outside import sample
 
 SAMPLES = {
     "llama-3.1-70b.json": "llama-3.1-70b",

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from builders import ndforge
 from ndforge.errors import InputError
 from ndforge.plan.nics import nic
 from ndforge_node.findings import Status
+from support.builders import ndforge
 
 TENSOR_CASE = {"hidden": 4096, "tensor_parallel": 4, "batch_tokens": 64 * 2048, "step": 0.2}
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from builders import GB200, H100, imported_by, ndforge
 from ndforge import catalogue, plan
 from ndforge.plan.models import PRESETS, load_model
+from support.builders import GB200, H100, imported_by, ndforge
 
 H200, MI300X = "Standard_ND96isr_H200_v5", "Standard_ND96isr_MI300X_v5"
 ROUND_70B = load_model("llama-3.1-70b", parameters=70e9)

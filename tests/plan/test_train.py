@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from builders import GB200, H100, KEY, config, ndforge
 from ndforge import catalogue, plan, scaffold
 from ndforge.engine.project import Project
 from ndforge.plan.hardware import Memory
 from ndforge.plan.models import PRESETS, load_model
 from ndforge.plan.training.layout import Job
 from ndforge.spec import from_config, sshkey
+from support.builders import GB200, H100, KEY, config, ndforge
 
 H200, MI300X = "Standard_ND96isr_H200_v5", "Standard_ND96isr_MI300X_v5"
 LLAMA = "llama-3.1-70b"

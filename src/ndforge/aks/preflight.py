@@ -6,20 +6,20 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ndforge import addresses
-from ndforge.aks.changes import SYSTEM_POOL, Situation
-from ndforge.aks.pool import Pool
-from ndforge.aks.request import GENERIC_API_VERSION
 from ndforge.arm import ids
+from ndforge.arm.aks_request import GENERIC_API_VERSION
 from ndforge.arm.errors import ArmError
 from ndforge.arm.ids import ResourceId
 from ndforge.arm.properties import dig
-from ndforge.plan.partitions import mig_size
+from ndforge.catalogue.mig.sizes import mig_size
+from ndforge.changes.aks_guard import SYSTEM_POOL, Situation
 from ndforge.preflight import network
 from ndforge.preflight.facts import RegionFacts
 from ndforge.preflight.gather import Question, gather
 from ndforge.preflight.judge import judge, unread
 from ndforge.preflight.offers import harmless
 from ndforge.preflight.plan import Machines, Part, Plan
+from ndforge.spec.aks_pool import Pool
 from ndforge_node.findings import Finding, Status
 
 if TYPE_CHECKING:

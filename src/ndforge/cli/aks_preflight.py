@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from ndforge import catalogue
 from ndforge.aks import preflight
-from ndforge.aks.changes import Situation, judge_changes, judge_subscription
 from ndforge.arm.errors import ArmError
+from ndforge.changes.aks_guard import Situation, judge_changes, judge_subscription
 from ndforge.cli.terminal import table, wants_colour
 from ndforge.naming import Names
 from ndforge.preflight.facts import RegionFacts

@@ -85,10 +85,10 @@ def hostfile(
     ] = False,
 ) -> None:
     """Print the usable nodes for mpirun or DeepSpeed, with a slot for each GPU."""
+    from ndforge.control.errors import UnreachableError
     from ndforge.operate.access import peers
-    from ndforge.operate.errors import UnreachableError
     from ndforge.operate.health import overview
-    from ndforge.operate.node_names import grouped
+    from ndforge.words import grouped
 
     inventory = cluster.inventory
     chosen = cluster.pick(nodes) if nodes else list(inventory.nodes)

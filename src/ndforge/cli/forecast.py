@@ -5,16 +5,16 @@ from typing import Any
 
 from pulumi.automation import EngineEvent, StepEventMetadata
 
+from ndforge.changes import impact
+from ndforge.changes.loss import capacity
 from ndforge.cli.stacks import decrypted_config
 from ndforge.cli.terminal import say
-from ndforge.engine import impact
 from ndforge.engine.project import Project
 from ndforge.engine.stack import PulumiError, RunOptions, Stack
 from ndforge.engine.steps import Step, steps_in
 from ndforge.errors import NdforgeError
 from ndforge.naming import Names
 from ndforge.placement import CLUSTER_TAG
-from ndforge.preflight.changes import capacity
 
 
 class Forecast:
@@ -52,7 +52,7 @@ def _second_look(stack: Stack, urns: Sequence[str], *, refresh: bool) -> dict[st
 
 def _read(pool: Step, config: Mapping[str, Any]) -> impact.Live | None:
     from ndforge.arm.login import AmbientLogin
-    from ndforge.operate import journal
+    from ndforge.control import journal
     from ndforge.operate.fleet import Fleet
 
     try:

@@ -167,7 +167,7 @@ def report(findings: Sequence[Finding], as_json: bool, **extra: object) -> NoRet
 
 def condensed(findings: Sequence[Finding]) -> list[Finding]:
     """For a terminal: what is said of many nodes alike is said once."""
-    from ndforge.operate.node_names import listed
+    from ndforge.words import listed
 
     subjects: dict[Finding, list[str]] = {}
     for each in findings:

@@ -64,10 +64,10 @@ def ssh(
     ] = None,
 ) -> None:
     """Log in to the head or a node. It takes ssh's options, so `rsync -e` can use it."""
+    from ndforge.control.errors import UnreachableError
     from ndforge.operate import node_names
     from ndforge.operate.access import ssh_config
     from ndforge.operate.access.ssh import program
-    from ndforge.operate.errors import UnreachableError
 
     line = Line.parse(words or [])
     user, at, name = (line.destination or "").rpartition("@")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ndforge.aks.request import INSIDE
+from ndforge.arm.aks_request import INSIDE
 from ndforge.arm.properties import dig
 
 State = Mapping[str, Any]

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Node
 from ndforge.errors import InputError, NdforgeError
 from ndforge.operate import holds
 from ndforge.operate.access.reply import BEHIND_THE_HEAD, NEEDS_SUDO, Reply
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import grouped, listed
 from ndforge.operate.slurm import Job, Slurm
+from ndforge.words import grouped, listed
 
 WhenBusy = Literal["refuse", "wait", "force"]
 

@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Head, Inventory, Node
 from ndforge.naming import Names
 from ndforge.operate import node_names
 from ndforge.operate.access.ssh import Ssh
 from ndforge.operate.access.ssh_config import Access
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Head, Inventory, Node
 from ndforge.operate.slurm import Slurm
 
 if TYPE_CHECKING:

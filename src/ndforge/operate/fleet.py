@@ -12,9 +12,9 @@ from ndforge.arm.errors import ArmError, means_absent
 from ndforge.arm.login import Login
 from ndforge.arm.properties import Properties, dig
 from ndforge.arm.session import OPERATION_SECONDS, POLL_SECONDS, Meanwhile, Session, too_long
+from ndforge.control.inventory import Inventory, Machine, Node
 from ndforge.errors import InputError, NdforgeError
 from ndforge.naming import Names
-from ndforge.operate.inventory import Inventory, Machine, Node
 from ndforge.operate.listing import head_in, nodes_in
 
 _COMPUTE = API_VERSIONS["Microsoft.Compute"]

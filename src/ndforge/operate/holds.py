@@ -6,8 +6,8 @@ An operator's own drain is never overwritten or lifted here.
 
 from collections.abc import Iterable
 
+from ndforge.control.inventory import Node
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.inventory import Node
 from ndforge.operate.slurm import Record
 from ndforge_node.slurm.admission import BOOTING, is_someone_elses
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ndforge.arm.properties import Properties, dig
-from ndforge.operate.inventory import Head, Node
+from ndforge.control.inventory import Head, Node
 
 
 def nodes_in(instances: Iterable[Properties], interfaces: Iterable[Properties]) -> list[Node]:

@@ -1,18 +1,18 @@
 """Find a machine by any of the names that Slurm, Azure and people have for it."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from ndforge.control.inventory import Machine, Node
 from ndforge.errors import InputError
-from ndforge.operate.inventory import Machine, Node
+from ndforge.words import listed
 
 M = TypeVar("M", bound=Machine)
 
 _ITEM = re.compile(r"(?:[^,\s\[]|\[[^\]]*\]?)+")
 _RANGES = re.compile(r"([^\[\]]*)\[(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)\]([^\[\]]*)")
 _MOST_IN_A_RANGE = 10_000
-_MOST_LISTED = 6
 
 
 def expand(hostlist: str) -> Iterator[str]:
@@ -52,23 +52,6 @@ def pick(machines: Sequence[M], given: Iterable[str]) -> list[M]:
     if unknown := [name for name in names if name.lower() not in known]:
         raise InputError(f"there is no node {listed(unknown)}", fix=_choices(machines))
     return list({known[name.lower()].resource_id: known[name.lower()] for name in names}.values())
-
-
-def listed(names: Iterable[str | Machine]) -> str:
-    """For a sentence, so a long list is cut."""
-    texts = [each.name if isinstance(each, Machine) else each for each in names]
-    more = f" and {len(texts) - _MOST_LISTED} more" if len(texts) > _MOST_LISTED else ""
-    return ", ".join(texts[:_MOST_LISTED]) + more
-
-
-def grouped(texts: Mapping[str, str]) -> list[tuple[str, str]]:
-    """From a text for each name: each distinct one that is not empty, and who has it."""
-    distinct = filter(None, dict.fromkeys(texts.values()))
-    return [(text, listed(name for name in texts if texts[name] == text)) for text in distinct]
-
-
-def counted(count: int, noun: str = "node") -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _choices(machines: Sequence[Machine]) -> str:

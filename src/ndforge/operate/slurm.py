@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Head
 from ndforge.operate import node_names
 from ndforge.operate.access.ssh import Ssh
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Head
 from ndforge_node.host import Host
 from ndforge_node.slurm.client import Client
 from ndforge_node.slurm.client import Node as Record

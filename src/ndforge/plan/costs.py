@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
+from ndforge import words
 from ndforge.catalogue import lookup
-from ndforge.plan import amounts, words
+from ndforge.plan import amounts
 from ndforge.plan.advice import at_least, at_most
 from ndforge.plan.amounts import HOURS_A_MONTH, Amount, AmountError
 from ndforge.plan.answer import Answer

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from ndforge import catalogue
+from ndforge import catalogue, words
 from ndforge.catalogue import Size
-from ndforge.plan import amounts, words
+from ndforge.plan import amounts
 from ndforge.plan.amounts import GB, MIB, Amount, AmountError
 
 Sizes = str | Sequence[str] | None

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
+from ndforge import words
 from ndforge.catalogue import PRICES_AS_OF, Size
-from ndforge.plan import amounts, words
+from ndforge.plan import amounts
 from ndforge.plan.amounts import Amount, AmountError
 
 

@@ -10,7 +10,8 @@ from ndforge.arm.errors import ArmError
 from ndforge.arm.ids import ResourceId
 from ndforge.arm.properties import Properties, dig
 from ndforge.catalogue.images import MarketplaceImage
-from ndforge.preflight import changes, network
+from ndforge.changes import guard, loss
+from ndforge.preflight import network
 from ndforge.preflight.gather import Question, gather
 from ndforge.preflight.judge import judge, unread
 from ndforge.preflight.plan import HEAD, NODES, Machines, Part, Plan
@@ -46,9 +47,9 @@ def read_running(spec: ClusterSpec, names: naming.Names, read: Reader) -> Runnin
 
 def judge_changes(spec: ClusterSpec, names: naming.Names, running: Running) -> Iterator[Finding]:
     """These hold whatever `preflight` is set to."""
-    yield from changes.judge_pool(spec, running.scale_set, names.scale_set)
-    yield from changes.judge_head(spec, running.head, names.head)
-    running_subnet = dig(running.scale_set, changes.SUBNET_PATH)
+    yield from guard.judge_pool(spec, running.scale_set, names.scale_set)
+    yield from guard.judge_head(spec, running.head, names.head)
+    running_subnet = dig(running.scale_set, guard.SUBNET_PATH)
     own_subnet = f"/{names.virtual_network}/subnets/{naming.SUBNET}"
     is_ours = str(running_subnet).lower().endswith(own_subnet)
     places = {
@@ -58,7 +59,7 @@ def judge_changes(spec: ClusterSpec, names: naming.Names, running: Running) -> I
             str(spec.address_space),
         ),
     }
-    yield from changes.judge_move(names.cluster, places)
+    yield from guard.judge_move(names.cluster, places)
 
 
 def plan_for(spec: ClusterSpec, running: Running) -> Plan:
@@ -66,7 +67,7 @@ def plan_for(spec: ClusterSpec, running: Running) -> Plan:
     held_nodes = held_head = None
     if scale_set:
         spot = dig(scale_set, "virtualMachineProfile.priority") in ("Spot", "Low")
-        held_nodes = Machines(dig(scale_set, "sku.name"), changes.capacity(scale_set), spot)
+        held_nodes = Machines(dig(scale_set, "sku.name"), loss.capacity(scale_set), spot)
     if head:
         held_head = Machines(dig(head, "hardwareProfile.vmSize"))
     return Plan(
@@ -76,14 +77,14 @@ def plan_for(spec: ClusterSpec, running: Running) -> Plan:
             held_nodes,
             zone=spec.zone,
             image_architecture=image.architecture if isinstance(image, MarketplaceImage) else None,
-            rebuilds=bool(changes.changes(changes.fixed_in_pool(spec), scale_set)),
+            rebuilds=bool(guard.changes(guard.fixed_in_pool(spec), scale_set)),
         ),
         head=Part(
             HEAD,
             Machines(spec.head_size),
             held_head,
             image_architecture="x64",
-            rebuilds=bool(changes.changes(changes.fixed_in_head(spec), head)),
+            rebuilds=bool(guard.changes(guard.fixed_in_head(spec), head)),
         ),
     )
 
@@ -141,7 +142,7 @@ def _judge_subnet(
 ) -> Iterator[Finding]:
     needed = spec.addresses_needed
     if running.scale_set:
-        needed = max(0, spec.nodes - changes.capacity(running.scale_set))
+        needed = max(0, spec.nodes - loss.capacity(running.scale_set))
     yield network.judge_subnet(str(subnet), read(subnet), needed)
     if not running.scale_set and (parent := read(subnet.parent)):
         yield from network.judge_network(parent, spec.region, rdma=spec.hardware.rdma)

@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from ndforge import addresses, catalogue, placement, values
-from ndforge.aks.pool import DEFAULT_MAX_PODS, DEFAULT_OS_DISK_GB, MAX_KEY, Kind, Pool
 from ndforge.arm import ids
+from ndforge.catalogue.mig import aks, layouts
+from ndforge.catalogue.mig.layouts import Layout
+from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.errors import InputError
 from ndforge.plan.amounts import GIB, AmountError
-from ndforge.plan.partitions import aks, layouts, mig_size
-from ndforge.plan.partitions.layouts import Layout
+from ndforge.spec.aks_pool import DEFAULT_MAX_PODS, DEFAULT_OS_DISK_GB, MAX_KEY, Kind, Pool
 from ndforge.spec.models import ANY_CASE, BaseSpec, ConflictError, Count, GroupName
 
 _LABEL_PART = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"

@@ -22,7 +22,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from ndforge import addresses, catalogue, customdata, placement, values
+from ndforge import addresses, catalogue, placement, values
 from ndforge.catalogue.images import LATEST, CustomImage, Image, MarketplaceImage
 from ndforge.errors import InputError
 from ndforge.spec import sshkey
@@ -240,18 +240,6 @@ class PoolSpec(_MachineSpec):
             raise ConflictError(
                 "image_plan", "only a marketplace image has a plan", fix="remove imagePlan"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _fits_in_custom_data(self) -> Self:
-        for field, extra in [("environment", None), ("cloud_init", self.cloud_init)]:
-            if not getattr(self, field):
-                continue
-            try:
-                data = customdata.node_custom_data(self.node_settings, self.environment, extra)
-                customdata.encode(data)
-            except InputError as error:
-                raise ConflictError(field, error.cause, fix=error.fix) from None
         return self
 
     @model_validator(mode="after")

@@ -15,9 +15,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from ndforge import customdata, naming
-from ndforge.customdata import site_files
-from ndforge.errors import InputError
+from ndforge import values
 from ndforge.spec import site_values
 from ndforge.spec.models import ConflictError, Count, PoolSpec
 from ndforge.spec.site_values import AZURE_FILES, NO_HOME
@@ -48,6 +46,7 @@ class SiteSpec(PoolSpec):
 
     scheduler: Annotated[Literal["slurm", "none"], BeforeValidator(_scheduler)] = "slurm"
     slurm_version: Annotated[str, AfterValidator(site_values.slurm_version)] = _SLURM_VERSION
+    slurm_conf: Annotated[dict[str, str], BeforeValidator(values.text_map)] = Field(default={})
     containers: bool = True
     microsoft_mirror: Mirror = "https://packages.microsoft.com"
     github_mirror: Mirror = "https://github.com"
@@ -90,12 +89,6 @@ class SiteSpec(PoolSpec):
         )
         return Site(self._accounts, shares, slurm if self.runs_slurm else None)
 
-    def site_files(
-        self, names: naming.Names, controller: str, home_share: str | None, *, for_head: bool
-    ) -> dict[str, str]:
-        site = self.site(controller, home_share, for_head=for_head)
-        return site_files.of(site, names, self.hardware, self.scratch_path) if site else {}
-
     @property
     def _accounts(self) -> list[User]:
         """The admin may be listed too, for more keys or another id."""
@@ -136,17 +129,4 @@ class SiteSpec(PoolSpec):
             if field in self.model_fields_set and not applies:
                 fix = f"remove {to_camel(field)}"
                 raise ConflictError(field, f"it has no effect without {needs}", fix=fix)
-        return self
-
-    @model_validator(mode="after")
-    def _users_fit_in_custom_data(self) -> Self:
-        if self.users:
-            files = self.site_files(naming.Names("cluster"), "10.0.0.4", "home", for_head=False)
-            try:
-                customdata.encode(
-                    customdata.node_custom_data(self.node_settings, self.environment, None, files)
-                )
-            except InputError as error:
-                fix = "list fewer keys, or ED25519 ones, which are a tenth the size of RSA's"
-                raise ConflictError("users", error.cause, fix=fix) from None
         return self

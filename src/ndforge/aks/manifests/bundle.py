@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from importlib import resources
 
 from ndforge.aks.manifests.documents import Document, Json, document
-from ndforge.customdata.stripping import strip_source
+from ndforge.machine.stripping import strip_source
 
 _NAME = "ndforge-agent"
 _FOLDER = "/opt/ndforge"

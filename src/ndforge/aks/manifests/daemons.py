@@ -8,7 +8,7 @@ from ndforge.aks.manifests import access, bundle
 from ndforge.aks.manifests.documents import Document, Json, document, environment
 from ndforge.aks.manifests.expectations import gate_flags
 from ndforge.aks.manifests.options import Options
-from ndforge.aks.pool import NAME_LABEL, STACK_LABEL, Pool
+from ndforge.spec.aks_pool import NAME_LABEL, STACK_LABEL, Pool
 from ndforge_node import imds
 from ndforge_node.settings import STATE_DIR
 

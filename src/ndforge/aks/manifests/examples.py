@@ -7,8 +7,8 @@ from ndforge.aks.manifests import bundle
 from ndforge.aks.manifests.documents import Document, Json, document, environment
 from ndforge.aks.manifests.expectations import gate_flags, ib_ports
 from ndforge.aks.manifests.options import Options
-from ndforge.aks.pool import POOL_LABEL, SLICE_KEY, STACK_LABEL, Pool
-from ndforge.plan.partitions import aks
+from ndforge.catalogue.mig import aks
+from ndforge.spec.aks_pool import POOL_LABEL, SLICE_KEY, STACK_LABEL, Pool
 
 _RDMA = "rdma/ib"
 _TOPOLOGY = "nccl-topology"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ndforge import catalogue
-from ndforge.aks.pool import Pool
+from ndforge.spec.aks_pool import Pool
 
 
 def ib_ports(pool: Pool) -> int:

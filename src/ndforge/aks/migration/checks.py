@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ndforge.aks.migration.survey import LivePod, Machine, Survey, budgets_over
-from ndforge.aks.pool import POOL_LABEL, Pool
 from ndforge.aks.workloads import advice
 from ndforge.aks.workloads.fields import Fields, section
 from ndforge.aks.workloads.nodes import Node, Placed, Room, place
 from ndforge.aks.workloads.objects import Name, Workload, name_of
 from ndforge.aks.workloads.pods import Taint
-from ndforge.operate.node_names import counted, listed
+from ndforge.spec.aks_pool import POOL_LABEL, Pool
+from ndforge.words import counted, listed
 from ndforge_node.findings import Finding, Status
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from ndforge.aks.migration import checks
 from ndforge.aks.migration.kubectl import Kubectl, KubectlError, NoAnswerError
 from ndforge.aks.migration.survey import KINDS, LivePod, Machine, Survey, read_machine, read_pods
-from ndforge.aks.pool import STACK_LABEL, Pool
 from ndforge.aks.workloads.fields import Fields
 from ndforge.errors import InputError
-from ndforge.operate.node_names import counted, listed
+from ndforge.spec.aks_pool import STACK_LABEL, Pool
+from ndforge.words import counted, listed
 from ndforge_node.findings import Finding, Status
 
 NEXT_STEP = (

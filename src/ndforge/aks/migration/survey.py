@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ndforge.aks.migration.kubectl import MANAGER
-from ndforge.aks.pool import NAME_LABEL, STACK_LABEL, Pool
 from ndforge.aks.workloads.fields import Fields, is_true, section, sections, text, text_map
 from ndforge.aks.workloads.nodes import Node, read_node
 from ndforge.aks.workloads.objects import Name, controller_of, has_ended, name_of
 from ndforge.aks.workloads.pods import Pod, Requirement, read_pod, requirements
+from ndforge.spec.aks_pool import NAME_LABEL, STACK_LABEL, Pool
 
 MARK = "ndforge/migrating"
 KINDS = "pods,replicasets,statefulsets,jobs"

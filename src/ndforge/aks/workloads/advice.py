@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ndforge.aks.pool import SLICE_KEY
+from ndforge import words
 from ndforge.aks.workloads.nodes import MIG_PREFIX, Node, Room, lacking
 from ndforge.aks.workloads.pods import Pod, Taint, Toleration, is_gpu
-from ndforge.plan import words
 from ndforge.plan.amounts import GIB
+from ndforge.spec.aks_pool import SLICE_KEY
 
 _PROFILE = re.compile(r"(\d{1,2})g\.(\d{1,3})gb", re.ASCII)
 _WHOLE = (10**6, 10**6)

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ndforge.aks.pool import NAME_LABEL, POOL_LABEL, SLICE_KEY
 from ndforge.aks.workloads.fields import Fields, quantities, section, sections, text, text_map
 from ndforge.aks.workloads.objects import Workload
 from ndforge.aks.workloads.pods import Pod, Taint, is_gpu
+from ndforge.spec.aks_pool import NAME_LABEL, POOL_LABEL, SLICE_KEY
 
 MIG_PREFIX = "nvidia.com/mig-"
 

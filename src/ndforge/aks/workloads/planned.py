@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ndforge.aks.pool import NAME_LABEL, SLICE_KEY, Pool
 from ndforge.aks.workloads.nodes import Node
 from ndforge.aks.workloads.objects import Workload
 from ndforge.aks.workloads.pods import Taint, is_gpu
-from ndforge.plan.partitions import aks
+from ndforge.catalogue.mig import aks
 from ndforge.plan.partitions.arguments import SYSTEM_PODS
+from ndforge.spec.aks_pool import NAME_LABEL, SLICE_KEY, Pool
 
 # Labels that AKS, an operator or a stack that is not yet written may add.
 _SET_BY_OTHERS = re.compile(

@@ -7,19 +7,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from ndforge.aks.pool import SLICE_KEY, WHOLE_GPU, Pool
 from ndforge.aks.workloads import advice
 from ndforge.aks.workloads.nodes import Node, place
 from ndforge.aks.workloads.objects import Manifests, Workload
 from ndforge.aks.workloads.planned import as_far_as_known, planned_node
 from ndforge.aks.workloads.verdicts import Outcome, judge_on, require_gpus, rooms_of
+from ndforge.catalogue.mig import aks
+from ndforge.catalogue.mig.aks import MOST_CLUSTER_NODES
+from ndforge.catalogue.mig.layouts import parse_layout, uniform
+from ndforge.catalogue.mig.profiles import Gpu, Profile
+from ndforge.catalogue.mig.sizes import MigSize, mig_size
 from ndforge.errors import InputError
 from ndforge.plan.amounts import MIB
-from ndforge.plan.partitions import Gpu, MigPlan, MigSize, Profile, aks, arguments, mig, mig_size
-from ndforge.plan.partitions.aks import MOST_CLUSTER_NODES
+from ndforge.plan.partitions import MigPlan, arguments, mig
 from ndforge.plan.partitions.choice import Sized
-from ndforge.plan.partitions.layouts import parse_layout, uniform
 from ndforge.plan.partitions.planner import DEFAULT_MAX_PODS
+from ndforge.spec.aks_pool import SLICE_KEY, WHOLE_GPU, Pool
 from ndforge_node.findings import Finding, Status
 
 _MOST_SLICES = 100_000

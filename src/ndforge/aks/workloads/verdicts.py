@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ndforge.aks.pool import SLICE_KEY, WHOLE_GPU, Pool
+from ndforge import words
 from ndforge.aks.workloads import advice
 from ndforge.aks.workloads.nodes import Node, Placed, Room, place
 from ndforge.aks.workloads.objects import Manifests, Workload
 from ndforge.aks.workloads.planned import as_far_as_known, planned_node
 from ndforge.aks.workloads.pods import Pod, Taint
 from ndforge.errors import InputError
-from ndforge.plan import words
 from ndforge.plan.answer import Answer
 from ndforge.plan.partitions.results import Slices
+from ndforge.spec.aks_pool import SLICE_KEY, WHOLE_GPU, Pool
 from ndforge_node.findings import Finding, Status
 
 Supply = Mapping[Node, int]  # a node of each pool, and how many it has

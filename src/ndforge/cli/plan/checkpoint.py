@@ -2,6 +2,7 @@
 
 from typing import Annotated, NoReturn
 
+from ndforge import words
 from ndforge.cli.plan.common import (
     JsonOption,
     ModelOption,
@@ -11,7 +12,7 @@ from ndforge.cli.plan.common import (
 )
 from ndforge.cli.plan.flags import Flag
 from ndforge.cli.terminal import table
-from ndforge.plan import checkpoints, words
+from ndforge.plan import checkpoints
 from ndforge.plan.checkpoints import CheckpointPlan
 
 

@@ -2,10 +2,11 @@
 
 from typing import Annotated, NoReturn
 
+from ndforge import words
 from ndforge.cli.plan.common import JsonOption, naming_flags, show
 from ndforge.cli.plan.flags import Flag
 from ndforge.cli.terminal import table
-from ndforge.plan import costs, words
+from ndforge.plan import costs
 from ndforge.plan.costs import CostPlan
 
 

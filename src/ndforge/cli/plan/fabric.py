@@ -13,7 +13,7 @@ from ndforge.cli.terminal import say, table
 from ndforge.errors import InputError
 from ndforge.plan import fabrics
 from ndforge.plan.fabrics import FabricPlan
-from ndforge.plan.words import counted, figure
+from ndforge.words import counted, figure
 from ndforge_node.findings import Status
 
 

@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
+from ndforge import words
+from ndforge.catalogue.mig.profiles import SLOTS
 from ndforge.cli.plan.common import JsonOption, naming_flags, show
 from ndforge.cli.plan.flags import Flag
 from ndforge.cli.terminal import table
 from ndforge.errors import InputError
-from ndforge.plan import partitions, words
+from ndforge.plan import partitions
 from ndforge.plan.partitions.arguments import read_max_pods
 from ndforge.plan.partitions.planner import DEFAULT_MAX_PODS
-from ndforge.plan.partitions.profiles import SLOTS
 from ndforge.plan.partitions.results import MigPlan, Pool, Slices
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, NoReturn
 
+from ndforge import words
 from ndforge.cli.plan.common import (
     JsonOption,
     ModelOption,
@@ -13,7 +14,6 @@ from ndforge.cli.plan.common import (
 from ndforge.cli.plan.flags import Flag
 from ndforge.cli.terminal import table
 from ndforge.plan import nics as planner
-from ndforge.plan import words
 from ndforge.plan.nics import NicPlan
 
 _Row = tuple[str, str]

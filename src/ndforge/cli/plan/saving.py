@@ -59,9 +59,9 @@ def save_pools(
     max_pods: Amount | None = None,
 ) -> Path | None:
     from ndforge import values
-    from ndforge.aks.pool import DEFAULT_MAX_PODS
     from ndforge.engine.new_stack import NewStack
     from ndforge.spec import NAMESPACE, aks_from_config
+    from ndforge.spec.aks_pool import DEFAULT_MAX_PODS
 
     stack = NewStack.near(Path.cwd(), name)
     if not (plan.pools and plan.nodes) or plan.status is Status.FAIL:
@@ -85,7 +85,7 @@ def save_pools(
 
 
 def _pool_settings(plan: "MigPlan") -> Iterator[tuple[str, dict[str, object]]]:
-    from ndforge.aks.pool import MAX_KEY
+    from ndforge.spec.aks_pool import MAX_KEY
 
     mixed = 0
     for pool in plan.pools:

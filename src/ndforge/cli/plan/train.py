@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, NoReturn
 
+from ndforge import words
 from ndforge.cli.plan import model_options as shared
 from ndforge.cli.plan.common import (
     JsonOption,
@@ -15,7 +16,7 @@ from ndforge.cli.plan.flags import Flag
 from ndforge.cli.plan.saving import save_cluster
 from ndforge.cli.terminal import table
 from ndforge.errors import InputError
-from ndforge.plan import training, words
+from ndforge.plan import training
 from ndforge.plan.models import load_model
 from ndforge.plan.training import Cluster, TrainingPlan
 

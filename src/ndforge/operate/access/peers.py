@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from ipaddress import ip_network
 from pathlib import Path
 
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Machine
 from ndforge.operate.access.reply import Reply
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Machine
-from ndforge.operate.node_names import grouped
+from ndforge.words import grouped
 
 FOLDER = "/etc/ndforge/peers"
 

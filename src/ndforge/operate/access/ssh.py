@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ndforge.control.inventory import Head, Inventory, Machine
 from ndforge.errors import InputError
 from ndforge.operate.access import ssh_config
 from ndforge.operate.access.reply import NEEDS_SUDO, Reply, absence, cut_off, refusal
 from ndforge.operate.access.ssh_config import Access
-from ndforge.operate.inventory import Head, Inventory, Machine
 
 _AT_ONCE = 50  # within the 256 open files that macOS allows by default
 _CONNECT_SECONDS = 15

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Head, Inventory, Machine, Node
 from ndforge.errors import InputError
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Head, Inventory, Machine, Node
 from ndforge.textfiles import named_file, read_text
 
 # Ours come first and so win. The user's add what is personal: an agent, a way to the head.

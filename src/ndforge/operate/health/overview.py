@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from ndforge.changes import staleness
+from ndforge.changes.staleness import Manifests
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Inventory, Node
 from ndforge.errors import NdforgeError
+from ndforge.machine.sync import intended
 from ndforge.operate.access.reply import BEHIND_THE_HEAD, cut_off
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.health import staleness
 from ndforge.operate.health.probe import Reading, probe
-from ndforge.operate.health.staleness import Manifests
-from ndforge.operate.inventory import Inventory, Node
 from ndforge.operate.slurm import Record
 from ndforge.preflight.cost import Cost, cost_of
 from ndforge.preflight.plan import Machines
@@ -95,7 +96,7 @@ def gather(cluster: Cluster) -> Overview:
     deployed, manifest_error = _manifests(inventory)
     wanted = deployed.node
     if wanted and spec:
-        wanted = staleness.intended(wanted, spec, cluster.names)
+        wanted = intended(wanted, spec, cluster.names)
     paths = deployed.paths | set(wanted.files if wanted else ())
     readings, records = _ask(cluster, paths)
     slurm_error = records if isinstance(records, UnreachableError) else None

@@ -7,25 +7,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ndforge.customdata.archive import RELEASE_FILE
-from ndforge.customdata.manifest import FIRST_BOOT_FILE
+from ndforge.control.inventory import Machine
+from ndforge.machine.manifest import FIRST_BOOT_FILE, RELEASE_FILE, SYNC_UNFINISHED_FILE
 from ndforge.operate.access.reply import Reply
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.inventory import Machine
 from ndforge_node import store
 from ndforge_node.events import Event
 from ndforge_node.findings import Finding, Status
 from ndforge_node.settings import STATE_DIR
 from ndforge_node.verdict import MAX_AGE_SECONDS
 
-SYNC_UNFINISHED_FILE = f"{STATE_DIR}/sync-unfinished"
-
 _SECONDS = 30
 _FILES = {
     "verdict": f"{STATE_DIR}/verdict.json",
     "setup": f"{STATE_DIR}/setup.json",
     "events": f"{STATE_DIR}/events.json",
-    "agent": f"/opt/ndforge/{RELEASE_FILE}",
+    "agent": RELEASE_FILE,
     "first_boot": FIRST_BOOT_FILE,
     "syncing": SYNC_UNFINISHED_FILE,
     "nvidia": "/sys/module/nvidia/version",

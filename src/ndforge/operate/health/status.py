@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ndforge.control import journal
+from ndforge.control.inventory import Inventory
 from ndforge.errors import NdforgeError
-from ndforge.operate import journal
 from ndforge.operate.access.reply import BEHIND_THE_HEAD
 from ndforge.operate.health.overview import Overview, Row
 from ndforge.operate.health.probe import Reading
-from ndforge.operate.inventory import Inventory
-from ndforge.operate.node_names import counted
+from ndforge.words import counted
 from ndforge_node.findings import Action, Finding, Status
 
 _SYNC = "run `ndforge node sync`"

@@ -1,23 +1,19 @@
 """Bring running machines up to what was last deployed: the agent, the settings and the users."""
 
-import base64
-import json
-import shlex
 from collections.abc import Sequence
-from importlib import resources
 
-from ndforge.customdata.archive import agent_release, packed_agent
-from ndforge.customdata.manifest import Manifest
+from ndforge.changes import staleness
+from ndforge.changes.staleness import Manifests
+from ndforge.control.inventory import Head, Machine
 from ndforge.errors import NdforgeError
+from ndforge.machine.archive import agent_release
+from ndforge.machine.manifest import Manifest
+from ndforge.machine.sync import intended, order
 from ndforge.operate.access.reply import Reply
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.health import staleness
-from ndforge.operate.health.probe import SYNC_UNFINISHED_FILE, Reading, probe
-from ndforge.operate.health.staleness import Manifests
-from ndforge.operate.inventory import Head, Machine
-from ndforge.operate.node_names import listed
+from ndforge.operate.health.probe import Reading, probe
+from ndforge.words import listed
 from ndforge_node.findings import Finding, Status
-from ndforge_node.site import Site
 
 _SECONDS = 600
 _DEPLOY = "run `ndforge up`, or your own program's `pulumi up`, and then this again"
@@ -63,24 +59,8 @@ def _manifest_for(machine: Machine, manifests: Manifests) -> Manifest:
 
 def _refuse_undeployed_config(cluster: Cluster, deployed: Manifest | None) -> None:
     spec = cluster.stack and cluster.stack.spec
-    if spec and deployed and staleness.intended(deployed, spec, cluster.names) != deployed:
+    if spec and deployed and intended(deployed, spec, cluster.names) != deployed:
         raise NdforgeError("the config has changes that are not deployed yet", fix=_DEPLOY)
-
-
-def order(manifest: Manifest) -> tuple[str, bytes]:
-    """The script that updates a machine as root, and its stdin."""
-    program = (
-        resources.files("ndforge.operate.health.remote").joinpath("sync.py").read_text("utf-8")
-    )
-    # One at a time on each machine: an interrupted run goes on there without its caller.
-    command = ["flock", "/run/ndforge-sync.lock", "/usr/bin/python3", "-IS", "-c", program]
-    contents = {
-        "agent": base64.b64encode(packed_agent()).decode(),
-        "files": manifest.files,
-        "empty_site": Site().to_json(),
-        "unfinished": SYNC_UNFINISHED_FILE,
-    }
-    return shlex.join(command), json.dumps(contents).encode()
 
 
 def _outcome(

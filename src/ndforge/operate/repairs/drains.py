@@ -4,10 +4,10 @@ import getpass
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ndforge.control.inventory import Node
 from ndforge.errors import InputError
 from ndforge.operate import holds
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.inventory import Node
 from ndforge.operate.repairs import readmission
 from ndforge.operate.slurm import Slurm
 from ndforge_node.findings import Finding, Status

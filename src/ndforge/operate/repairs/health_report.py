@@ -12,10 +12,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from ndforge.control.inventory import Node
 from ndforge.errors import InputError
+from ndforge.operate import health_categories
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.inventory import Node
-from ndforge.operate.repairs import evidence, health_categories
+from ndforge.operate.repairs import evidence
 from ndforge_node import store
 from ndforge_node.findings import Finding, Status
 from ndforge_node.snapshot import MANIFEST

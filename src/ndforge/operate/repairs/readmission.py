@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Node
 from ndforge.operate import holds
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
 from ndforge.operate.health.probe import Reading, probe
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import grouped, listed
 from ndforge.operate.slurm import Record
+from ndforge.words import grouped, listed
 from ndforge_node.findings import Finding, Status, worst
 from ndforge_node.slurm.admission import BOOTING, is_someone_elses
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ndforge.arm.errors import ArmError
+from ndforge.control.inventory import Node
 from ndforge.errors import InputError
 from ndforge.operate import activity
 from ndforge.operate.activity import WhenBusy
 from ndforge.operate.cluster import Cluster
 from ndforge.operate.fleet import Fleet
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import listed
 from ndforge.operate.repairs import evidence, readmission
 from ndforge.operate.upgrade.image_plan import refuse_while_untried
 from ndforge.operate.upgrade.image_versions import drift_warning
+from ndforge.words import listed
 from ndforge_node.findings import Finding
 
 

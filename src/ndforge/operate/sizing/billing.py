@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from ndforge.arm.properties import Properties, dig
-from ndforge.operate.inventory import Inventory
-from ndforge.operate.node_names import counted
+from ndforge.control.inventory import Inventory
 from ndforge.placement import CLUSTER_TAG
 from ndforge.spec.site_values import AZURE_FILES
+from ndforge.words import counted
 from ndforge_node.findings import Finding, Status
 
 _BY_TYPE = {

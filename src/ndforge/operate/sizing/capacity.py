@@ -8,15 +8,16 @@ from itertools import groupby
 
 from ndforge.arm.errors import ArmError
 from ndforge.arm.properties import dig
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Node
 from ndforge.errors import NdforgeError
 from ndforge.operate import holds
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
 from ndforge.operate.fleet import is_changing
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import aliases, expand, listed
+from ndforge.operate.node_names import aliases, expand
 from ndforge.preflight.cost import cost_of
 from ndforge.preflight.plan import Machines
+from ndforge.words import listed
 from ndforge_node.findings import Finding, Status
 
 # Is shown the plan before a node is added or given back, and raises to cancel.

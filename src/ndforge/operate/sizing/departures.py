@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Node
 from ndforge.errors import NdforgeError
 from ndforge.operate import activity
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import counted, grouped
 from ndforge.operate.slurm import Record
+from ndforge.words import counted, grouped
 
 
 @dataclass(frozen=True)

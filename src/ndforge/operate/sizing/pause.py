@@ -8,17 +8,17 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from ndforge.arm.errors import ArmError
+from ndforge.changes.loss import SCARCE, giving_back
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Head, Machine, Node
 from ndforge.errors import NdforgeError
 from ndforge.operate import activity, holds
 from ndforge.operate.activity import WhenBusy
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
 from ndforge.operate.fleet import is_changing
-from ndforge.operate.inventory import Head, Machine, Node
-from ndforge.operate.node_names import counted, grouped, listed
 from ndforge.operate.repairs.readmission import await_gates
 from ndforge.operate.sizing.billing import still_bills
-from ndforge.preflight.changes import SCARCE, giving_back
+from ndforge.words import counted, grouped, listed
 from ndforge_node.findings import Finding, Status
 
 PURPOSE = "paused"

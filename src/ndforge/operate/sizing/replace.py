@@ -7,21 +7,22 @@ from dataclasses import replace as changed
 
 from ndforge import placement
 from ndforge.arm.errors import ArmError
+from ndforge.changes.loss import SCARCE, giving_back
+from ndforge.changes.loss import capacity as capacity_of
+from ndforge.control import journal
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Node
 from ndforge.errors import NdforgeError
-from ndforge.operate import activity, holds, journal, node_names
+from ndforge.operate import activity, holds, node_names
 from ndforge.operate.activity import WhenBusy
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import counted, listed
 from ndforge.operate.repairs import evidence
 from ndforge.operate.repairs.readmission import readmit
 from ndforge.operate.sizing import capacity, room
 from ndforge.operate.sizing.capacity import Agree, Ids
 from ndforge.operate.upgrade.image_plan import refuse_while_untried
 from ndforge.operate.upgrade.image_versions import drift_warning
-from ndforge.preflight.changes import SCARCE, giving_back
-from ndforge.preflight.changes import capacity as capacity_of
+from ndforge.words import counted, listed
 from ndforge_node.findings import Finding
 
 OPERATION = "replace"

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from ndforge.changes.loss import SCARCE, giving_back
+from ndforge.control import journal
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Node
 from ndforge.errors import InputError, NdforgeError
-from ndforge.operate import activity, holds, journal, node_names
+from ndforge.operate import activity, holds, node_names
 from ndforge.operate.activity import WhenBusy
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import counted, listed
 from ndforge.operate.sizing import capacity, departures, room
 from ndforge.operate.sizing.capacity import Agree, Ids
 from ndforge.operate.upgrade.image_versions import drift_warning
-from ndforge.preflight.changes import SCARCE, giving_back
+from ndforge.words import counted, listed
 from ndforge_node.findings import Finding, Status
 
 OPERATION = "resize"

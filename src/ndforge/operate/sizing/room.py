@@ -7,9 +7,10 @@ from ndforge.arm.client import ArmClient
 from ndforge.arm.errors import ArmError
 from ndforge.arm.ids import ResourceId
 from ndforge.arm.properties import dig
+from ndforge.changes import guard, loss
 from ndforge.errors import NdforgeError
 from ndforge.operate.cluster import Cluster
-from ndforge.preflight import changes, network
+from ndforge.preflight import network
 from ndforge.preflight.facts import fold
 from ndforge.preflight.gather import DEADLINE_SECONDS, gather
 from ndforge.preflight.judge import judge, unread
@@ -31,7 +32,7 @@ def require(cluster: Cluster, more: int, mode: Mode) -> list[str]:
     if mode == "off":
         return []
     inventory = cluster.inventory
-    size, held = dig(inventory.scale_set, "sku.name"), changes.capacity(inventory.scale_set)
+    size, held = dig(inventory.scale_set, "sku.name"), loss.capacity(inventory.scale_set)
     nodes = Part(
         NODES,
         Machines(size, held + more, inventory.is_spot),
@@ -41,7 +42,7 @@ def require(cluster: Cluster, more: int, mode: Mode) -> list[str]:
     )
     plan, azure = Plan(nodes), ArmClient(cluster.fleet.login, seconds=DEADLINE_SECONDS)
     [facts] = gather(azure, [fold(inventory.scale_set["location"])], plan.concerns)
-    subnet = dig(inventory.scale_set, changes.SUBNET_PATH)
+    subnet = dig(inventory.scale_set, guard.SUBNET_PATH)
     findings = [*judge(plan, facts), *([_addresses(azure, subnet, more)] if subnet else [])]
     if mode == "enforce" and (stops := blocking(findings, plan)):
         raise NoRoomError(stops)

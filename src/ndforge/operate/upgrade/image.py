@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from ndforge.arm.errors import ArmError
 from ndforge.arm.replies import TransientError
+from ndforge.control import journal
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Node
 from ndforge.errors import InputError, NdforgeError
-from ndforge.operate import activity, holds, journal
+from ndforge.operate import activity, holds
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import counted, listed
 from ndforge.operate.repairs import evidence, readmission
 from ndforge.operate.sizing import capacity
 from ndforge.operate.sizing.resize import Stack
@@ -26,6 +26,7 @@ from ndforge.operate.upgrade.image_rollout import OUTDATED, not_on, reimage, rol
 from ndforge.operate.upgrade.image_versions import short
 from ndforge.operate.verify import load_baseline
 from ndforge.spec import PoolSpec
+from ndforge.words import counted, listed
 from ndforge_node.findings import Finding, Status, worst
 
 CANARY = "image upgrade: canary"

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Literal
 
+from ndforge.control import journal
+from ndforge.control.inventory import Node
 from ndforge.errors import InputError, NdforgeError
-from ndforge.operate import activity, holds, journal
+from ndforge.operate import activity, holds
 from ndforge.operate.cluster import Cluster
 from ndforge.operate.health.probe import probe
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import counted, listed
 from ndforge.operate.sizing.capacity import Ids
 from ndforge.operate.upgrade import image_versions
 from ndforge.operate.upgrade.image_rollout import OUTDATED, not_on
 from ndforge.operate.upgrade.image_versions import same, short
 from ndforge.operate.verify import find_baseline
+from ndforge.words import counted, listed
 from ndforge_node.slurm.admission import is_someone_elses
 
 OPERATION = "image"

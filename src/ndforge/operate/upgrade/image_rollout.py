@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ndforge.arm.errors import ArmError
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Node
 from ndforge.operate import activity, holds
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import listed
 from ndforge.operate.repairs import readmission
 from ndforge.operate.upgrade.image_versions import same, short
+from ndforge.words import listed
 from ndforge_node.findings import Finding, Status, worst
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from ndforge import values
 from ndforge.catalogue.images import LATEST, CustomImage
+from ndforge.changes.staleness import newest_image
+from ndforge.control.inventory import Inventory, Node
 from ndforge.errors import InputError
-from ndforge.operate.health.staleness import newest_image
-from ndforge.operate.inventory import Inventory, Node
 from ndforge.spec import PoolSpec
 
 _IN_A_GALLERY = re.compile(r"(?i)(.+/galleries/[^/]+/images/[^/]+)(?:/versions/([^/]+))?")

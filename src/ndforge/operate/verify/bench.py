@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ndforge.control.inventory import Node
 from ndforge.operate import activity
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import counted
 from ndforge.operate.slurm import Record
 from ndforge.operate.verify import health_checks, mpirun, reservation, runs, stages
 from ndforge.operate.verify.rounds import Launcher, Task
 from ndforge.operate.verify.runs import Run
 from ndforge.operate.verify.stages import Group, Stage
+from ndforge.words import counted
 
 SECONDS_A_RUN = 300
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from ndforge.diagnose.report import printable
-from ndforge.operate.node_names import counted, grouped
 from ndforge.operate.verify.judges import repair
+from ndforge.words import counted, grouped
 from ndforge_node.checks.outcomes import failed, passed, unknown, warned
 from ndforge_node.findings import Action, Finding
 

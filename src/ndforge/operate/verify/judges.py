@@ -5,11 +5,11 @@ from dataclasses import replace
 from statistics import median
 
 from ndforge.catalogue import Size
-from ndforge.operate.node_names import counted, listed
 from ndforge.operate.verify.marks import KEEPING_UP
 from ndforge.operate.verify.runs import Run
 from ndforge.operate.verify.stages import Stage
 from ndforge.operate.verify.standing import Standing
+from ndforge.words import counted, listed
 from ndforge_node.checks.outcomes import failed, passed, unknown, warned
 from ndforge_node.findings import Action, Finding, Status
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 
 from ndforge.catalogue import Size
+from ndforge.control.inventory import Node
 from ndforge.operate.cluster import Cluster
 from ndforge.operate.health.probe import Reading, probe
-from ndforge.operate.inventory import Node
 from ndforge.operate.verify import stages
 from ndforge.operate.verify.baselines import Baseline, Baselines, Figure, Key
 from ndforge.operate.verify.judges import NO_MARK

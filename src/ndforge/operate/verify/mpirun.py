@@ -5,9 +5,9 @@ import secrets
 import shlex
 from collections.abc import Iterator, Sequence
 
+from ndforge.control.inventory import Machine, Node
 from ndforge.operate.access import peers
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.inventory import Machine, Node
 from ndforge.operate.verify import rounds
 from ndforge.operate.verify.rounds import Task
 from ndforge.operate.verify.stages import LOAD_MPI, Group

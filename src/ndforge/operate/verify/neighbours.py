@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
+from ndforge.control.inventory import Node
 from ndforge.operate.cluster import Cluster
 from ndforge.operate.health.probe import probe
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import listed
 from ndforge.operate.verify import judges, reservation, uniformity
 from ndforge.operate.verify.baselines import Baseline, Baselines
 from ndforge.operate.verify.bench import bench_of, new_folder, why_busy, why_unavailable
@@ -15,6 +14,7 @@ from ndforge.operate.verify.isolation import Trial
 from ndforge.operate.verify.keeping import key_of
 from ndforge.operate.verify.stages import Stage
 from ndforge.operate.verify.standing import Standing
+from ndforge.words import listed
 from ndforge_node.checks.outcomes import passed, unknown, warned
 from ndforge_node.findings import Finding, Status
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from ndforge.operate.node_names import counted
 from ndforge.operate.verify import charts
 from ndforge.operate.verify.results import LEFT_OUT, Verification, company, detail, outcome
 from ndforge.operate.verify.runs import Run
 from ndforge.operate.verify.standing import Standing
+from ndforge.words import counted
 from ndforge_node.findings import Finding, Status, worst
 
 _MOST_ROWS_OPEN = 10

@@ -11,9 +11,9 @@ import secrets
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
+from ndforge.control.errors import UnreachableError
 from ndforge.operate import node_names
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
 from ndforge.operate.slurm import Slurm
 from ndforge.operate.verify import rounds
 from ndforge.operate.verify.rounds import Task

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Machine
 from ndforge.diagnose.readers.nccl_log import TELLING
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
-from ndforge.operate.inventory import Machine
 from ndforge.operate.verify.runs import TIMED_OUT
 from ndforge.operate.verify.stages import Group
 

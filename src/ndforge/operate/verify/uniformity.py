@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ndforge.catalogue import Size
+from ndforge.control.inventory import Node
 from ndforge.diagnose.report import printable
 from ndforge.operate.health.probe import Reading
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import counted, grouped, listed
+from ndforge.words import counted, grouped, listed
 from ndforge_node.checks.outcomes import failed, passed, unknown
 from ndforge_node.findings import Action, Finding, Status, worst
 

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Node
 from ndforge.operate.cluster import Cluster
-from ndforge.operate.errors import UnreachableError
 from ndforge.operate.health.probe import Reading, probe
-from ndforge.operate.inventory import Node
-from ndforge.operate.node_names import grouped, listed
 from ndforge.operate.verify import health_checks, judges, keeping, uniformity
 from ndforge.operate.verify.baselines import Baselines
 from ndforge.operate.verify.bench import SECONDS_A_RUN, Bench, bench_of, why_unavailable
 from ndforge.operate.verify.isolation import Trial
 from ndforge.operate.verify.results import Verification
 from ndforge.operate.verify.stages import Stage
+from ndforge.words import grouped, listed
 from ndforge_node.checks.outcomes import passed, unknown, warned
 from ndforge_node.findings import Finding, Status
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
-from ndforge.plan import words
+from ndforge import words
 from ndforge.plan.advice import at_least, at_most
 from ndforge.plan.amounts import GB
 from ndforge_node.findings import Finding, Status

@@ -7,7 +7,7 @@ from fractions import Fraction
 from ndforge.plan.fabrics import storage
 from ndforge.plan.fabrics.hardware import QUANTUM_X800, Hardware
 from ndforge.plan.fabrics.topology import UFM_LINKS, Topology, Wishes, design
-from ndforge.plan.words import counted, figure
+from ndforge.words import counted, figure
 from ndforge_node.findings import Finding, Status
 
 RAILS = (2, 4, 8)

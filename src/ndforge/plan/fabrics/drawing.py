@@ -16,7 +16,7 @@ from ndforge.plan.fabrics.sketch import (
 )
 from ndforge.plan.fabrics.storage import NODE_DOWNLINKS, StorageRail
 from ndforge.plan.fabrics.topology import ceil_div
-from ndforge.plan.words import counted, figure
+from ndforge.words import counted, figure
 
 
 def fabric_svg(plan: FabricPlan) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ndforge.plan.fabrics import svg
 from ndforge.plan.fabrics.topology import Mesh, Topology
-from ndforge.plan.words import counted
+from ndforge.words import counted
 
 WIDTH, MARGIN, LEFT = 1400, 24, 230
 _TOP, TIER_GAP, _BOX_HEIGHT = 130, 150, 26

@@ -16,7 +16,7 @@ from ndforge.plan.amounts import Amount, AmountError
 from ndforge.plan.models.config import Config, read_document
 from ndforge.plan.models.model import Cache, Model
 from ndforge.plan.models.reading import model_of
-from ndforge.plan.words import large
+from ndforge.words import large
 
 ModelLike = Model | Mapping[str, Any] | Path | str | int | float
 

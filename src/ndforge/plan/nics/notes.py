@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from fractions import Fraction
 
+from ndforge import words
 from ndforge.catalogue import SIZES, lookup
-from ndforge.plan import ring, words
+from ndforge.plan import ring
 from ndforge.plan.amounts import GB
 from ndforge.plan.nics.hardware import LINK_NAMES, Node
 from ndforge.plan.nics.traffic import Layout, Ring, TensorTraffic

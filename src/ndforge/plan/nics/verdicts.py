@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from ndforge.plan import ring, words
+from ndforge import words
+from ndforge.plan import ring
 from ndforge.plan.advice import at_least, at_most
 from ndforge.plan.amounts import GB
 from ndforge.plan.nics.hardware import LINK_NAMES, NDR, XDR, Node, Slot

@@ -1,10 +1,10 @@
 """MIG on AKS. The rules are in `profiles`, `layouts`, `sizes` and `aks`; the rest plans by them."""
 
-from ndforge.plan.partitions.layouts import Layout, parse_layout, place
+from ndforge.catalogue.mig.layouts import Layout, parse_layout, place
+from ndforge.catalogue.mig.profiles import Gpu, Profile
+from ndforge.catalogue.mig.sizes import MigSize, mig_size
 from ndforge.plan.partitions.planner import mig
-from ndforge.plan.partitions.profiles import Gpu, Profile
 from ndforge.plan.partitions.results import MigPlan
-from ndforge.plan.partitions.sizes import MigSize, mig_size
 
 __all__ = [
     "Gpu",

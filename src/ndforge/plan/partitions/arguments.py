@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from typing import TypeVar
 
+from ndforge.catalogue.mig import aks
+from ndforge.catalogue.mig.layouts import parse_profile
+from ndforge.catalogue.mig.profiles import Gpu, Profile
+from ndforge.catalogue.mig.sizes import MigSize
 from ndforge.plan import amounts
 from ndforge.plan.amounts import GIB, MIB, Amount, AmountError
-from ndforge.plan.partitions import aks
-from ndforge.plan.partitions.layouts import parse_profile
 from ndforge.plan.partitions.packing import Node, Pods
-from ndforge.plan.partitions.profiles import Gpu, Profile
-from ndforge.plan.partitions.sizes import MigSize
 
 T = TypeVar("T")
 PerProfile = Amount | Mapping[str, Amount] | Iterable[str]

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from ndforge import words
 from ndforge.catalogue import PRICES_AS_OF
-from ndforge.plan import words
+from ndforge.catalogue.mig.profiles import COMPUTE_SLICES, SLOTS
 from ndforge.plan.amounts import GIB, HOURS_A_MONTH
 from ndforge.plan.partitions.arguments import SYSTEM_PODS
 from ndforge.plan.partitions.choice import Sized
 from ndforge.plan.partitions.packing import Pods
 from ndforge.plan.partitions.pools import Machines
-from ndforge.plan.partitions.profiles import COMPUTE_SLICES, SLOTS
 
 PLACEMENT = (
     f"A GPU has {COMPUTE_SLICES} compute slices and {SLOTS} memory slots, and each profile may "

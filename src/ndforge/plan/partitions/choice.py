@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
 
-from ndforge.plan.partitions import aks
-from ndforge.plan.partitions.layouts import Layout, every_layout, uniform
+from ndforge.catalogue.mig import aks
+from ndforge.catalogue.mig.layouts import Layout, every_layout, uniform
+from ndforge.catalogue.mig.profiles import Gpu, Profile
 from ndforge.plan.partitions.packing import Node, Pods, nodes_for_host, nodes_for_slices
-from ndforge.plan.partitions.profiles import Gpu, Profile
 
 STRATEGIES = ("single", "mixed", "grouped", "largest")
 

@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ndforge.plan.partitions.layouts import Layout
-from ndforge.plan.partitions.profiles import Profile
+from ndforge.catalogue.mig.layouts import Layout
+from ndforge.catalogue.mig.profiles import Profile
 
 
 @dataclass(frozen=True)

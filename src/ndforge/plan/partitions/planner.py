@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from ndforge.catalogue.mig import aks, layouts
+from ndforge.catalogue.mig.layouts import Layout
+from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.errors import InputError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import HOURS_A_MONTH, Amount, AmountError
-from ndforge.plan.partitions import aks, arguments, assumptions, choice, layouts, verdicts
+from ndforge.plan.partitions import arguments, assumptions, choice, verdicts
 from ndforge.plan.partitions.arguments import PerProfile
 from ndforge.plan.partitions.choice import Sized
-from ndforge.plan.partitions.layouts import Layout
 from ndforge.plan.partitions.packing import Node, Pods
 from ndforge.plan.partitions.pools import Machines
 from ndforge.plan.partitions.results import MigPlan
-from ndforge.plan.partitions.sizes import mig_size
 from ndforge.plan.prices import read_price
 from ndforge_node.findings import Finding
 

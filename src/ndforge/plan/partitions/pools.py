@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from ndforge.plan.partitions import aks
+from ndforge.catalogue.mig import aks
+from ndforge.catalogue.mig.layouts import place
+from ndforge.catalogue.mig.sizes import MigSize
 from ndforge.plan.partitions.choice import Sized, total_nodes
-from ndforge.plan.partitions.layouts import place
 from ndforge.plan.partitions.packing import Node, by_profile, nodes_for_slices, running, shortage
 from ndforge.plan.partitions.results import Alternative, Instance, Pool, Slices
-from ndforge.plan.partitions.sizes import MigSize
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ndforge.plan import words
+from ndforge import words
+from ndforge.catalogue.mig import aks
+from ndforge.catalogue.mig.layouts import Layout, every_layout, spell, why_not
+from ndforge.catalogue.mig.profiles import COMPUTE_SLICES, Gpu
+from ndforge.catalogue.mig.sizes import MigSize
 from ndforge.plan.amounts import GIB
-from ndforge.plan.partitions import aks
 from ndforge.plan.partitions.choice import Sized, fewest_nodes, recommend, total_nodes
-from ndforge.plan.partitions.layouts import Layout, every_layout, spell, why_not
 from ndforge.plan.partitions.packing import Node, Pods
-from ndforge.plan.partitions.profiles import COMPUTE_SLICES, Gpu
 from ndforge.plan.partitions.results import Slices
-from ndforge.plan.partitions.sizes import MigSize
 from ndforge_node.findings import Finding, Status
 
 Options = Mapping[str, Sequence[Sized]]

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import ceil, inf
 
-from ndforge import catalogue
+from ndforge import catalogue, words
 from ndforge.catalogue import Size
-from ndforge.plan import hardware, words
+from ndforge.plan import hardware
 from ndforge.plan.doubts import beyond_context
 from ndforge.plan.models import BYTES_PER_VALUE
 from ndforge.plan.serving.replicas import Load, Option, option

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil
 
-from ndforge import catalogue
-from ndforge.plan import amounts, hardware, prices, words
+from ndforge import catalogue, words
+from ndforge.plan import amounts, hardware, prices
 from ndforge.plan.amounts import Amount, AmountError
 from ndforge.plan.answer import Answer
 from ndforge.plan.doubts import beyond_context, model_doubts

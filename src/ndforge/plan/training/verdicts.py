@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import ceil
 
-from ndforge import catalogue, placement
+from ndforge import catalogue, placement, words
 from ndforge.catalogue import Size
-from ndforge.plan import hardware, words
+from ndforge.plan import hardware
 from ndforge.plan.training.choice import (
     cheapest,
     is_late,

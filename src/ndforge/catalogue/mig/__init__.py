@@ -1,0 +1,1 @@
+"""MIG: the GPUs that can be partitioned, their profiles, and what AKS offers."""

@@ -1,0 +1,222 @@
+"""Compare the config's pools with those that AKS runs, so that no GPU is given back by surprise.
+
+AKS cannot change a pool's size or layout. Such a change gives the pool another name, so a new one
+is created and the old one, which the config no longer describes, is kept until it is let go.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ndforge import catalogue, placement
+from ndforge.arm import ids
+from ndforge.arm.aks_request import PARTITIONING_TAG, POOL_TAG, RELEASED_TAG, nodepool_flags
+from ndforge.arm.ids import ResourceId
+from ndforge.arm.properties import Properties, dig
+from ndforge.changes.guard import judge_move
+from ndforge.changes.loss import SCARCE, giving_back
+from ndforge.naming import Names
+from ndforge.spec.aks_pool import Pool
+from ndforge.words import counted
+from ndforge_node.findings import Finding, Status
+
+if TYPE_CHECKING:
+    from ndforge.spec.aks import AksSpec
+
+SYSTEM_POOL = "system"
+
+
+@dataclass(frozen=True)
+class LivePool:
+    name: str
+    size: str
+    nodes: int
+    tags: Mapping[str, str]
+    state: str
+
+    @property
+    def owner(self) -> str | None:
+        return self.tags.get(placement.CLUSTER_TAG) if POOL_TAG in self.tags else None
+
+    @property
+    def partitioning(self) -> str:
+        return self.tags.get(PARTITIONING_TAG, "")
+
+    @property
+    def is_released(self) -> bool:
+        """Emptied and unprotected by an earlier run, so that this one can delete it."""
+        return self.nodes == 0 and RELEASED_TAG in self.tags and self.state == "Succeeded"
+
+
+@dataclass(frozen=True)
+class Situation:
+    """A stack's pools, beside its cluster as Azure has it."""
+
+    spec: "AksSpec"
+    names: Names
+    cluster: Properties | None = None
+    generic_works: bool = True  # whether the provider's generic resource can create a pool
+
+    @property
+    def cluster_id(self) -> ResourceId:
+        if self.spec.aks_cluster_id:
+            return ResourceId.parse(self.spec.aks_cluster_id)
+        group = self.spec.resource_group or self.names.resource_group
+        return ResourceId.own(group, ids.AKS_CLUSTER, self.names.cluster)
+
+    @property
+    def live(self) -> dict[str, LivePool]:
+        """Every pool of the cluster, whoever it belongs to."""
+        return {
+            each["name"]: LivePool(
+                name=each["name"],
+                size=each["vmSize"],
+                nodes=int(each.get("count") or 0),
+                tags=each.get("tags") or {},
+                state=each.get("provisioningState") or "not known",
+            )
+            for each in dig(self.cluster, "agentPoolProfiles") or ()
+            if each.get("vmSize")  # a pool of single VMs has none
+        }
+
+    @property
+    def ours(self) -> dict[str, LivePool]:
+        return {name: pool for name, pool in self.live.items() if pool.owner == self.names.cluster}
+
+    @property
+    def old(self) -> list[LivePool]:
+        """This stack's pools that the config no longer describes."""
+        current = {pool.name for pool in self.spec.gpu_pools}
+        return [
+            pool for pool in self.ours.values() if pool.name not in current and not pool.is_released
+        ]
+
+    def carrier(self, name: str, partitioning: str) -> str:
+        """The kind of Pulumi resource for a pool. One that is running keeps its own."""
+        if not partitioning.startswith("mixed"):
+            return "AgentPool"
+        running = self.ours.get(name)
+        by_template = placement.TEMPLATE_TAG in running.tags if running else not self.generic_works
+        return "Deployment" if by_template else "Resource"
+
+    def granted(self, pool: Pool) -> int | None:
+        """A pool that failed lists the nodes that were asked for, which it may never have got."""
+        running = self.ours.get(pool.name)
+        return (0 if running.state == "Failed" else running.nodes) if running else None
+
+    def held(self, pool: Pool) -> int | None:
+        running = self.ours.get(pool.name)
+        return running.nodes if running else None
+
+
+def judge_changes(now: Situation) -> Iterator[Finding]:
+    """These hold whatever `preflight` is set to."""
+    spec, name = now.spec, now.cluster_id.name
+    if spec.aks_cluster_id and now.cluster is None:
+        fix = "check ndforge:aksClusterId against `az aks list --query [].id`"
+        yield Finding("aks-cluster", Status.FAIL, name, "there is no such cluster", fix)
+        return
+    location = str(dig(now.cluster, "location") or spec.region).replace(" ", "").lower()
+    if spec.aks_cluster_id and location != spec.region:
+        message = f"it is in {location}, not {spec.region}"
+        yield Finding("aks-cluster", Status.FAIL, name, message, f"set ndforge:region: {location}")
+    else:
+        yield from judge_move(name, {"region": (location, spec.region)})
+    system = None if spec.aks_cluster_id else now.live.get(SYSTEM_POOL)
+    if system and system.size.lower() != spec.system_size.lower():
+        message = f"it stays on {system.size}: systemSize counts only when the cluster is created"
+        yield Finding("system-pool", Status.WARN, name, message, "undo the change")
+    if spec.allow_rebuild:
+        yield _open_guard(name, "allowRebuild is set, so `up` gives back every old pool")
+    for pool in spec.gpu_pools:
+        if (taken := now.live.get(pool.name)) and pool.name not in now.ours:
+            message = (
+                f"the pool {pool.name} is there already, and is {taken.owner or 'someone else'}'s"
+            )
+            fix = "if you changed ndforge:name, undo that; or else give this pool another key"
+            yield Finding("pool-taken", Status.FAIL, pool.key, message, fix)
+        yield from _judge_count(pool, now.held(pool) or 0)
+    for old in now.old:
+        yield _judge_old(old, now)
+    yield from _judge_states(now)
+
+
+def _judge_states(now: Situation) -> Iterator[Finding]:
+    cluster = now.cluster_id
+    for pool in now.ours.values():
+        flags = nodepool_flags(cluster.group, cluster.name, pool.name)
+        if pool.state != "Succeeded":
+            message = f"its state is {pool.state}, so its count of {pool.nodes} may not hold"
+            fix = f"wait for it; or, if it failed, retry with `az aks nodepool update {flags}`"
+            yield Finding("pool-state", Status.WARN, pool.name, message, fix)
+        elif pool.is_released and placement.TEMPLATE_TAG in pool.tags:
+            message = "it is empty, and Pulumi deletes nothing that a template created"
+            fix = f"run `az aks nodepool delete {flags}`"
+            yield Finding("old-pool", Status.WARN, pool.name, message, fix)
+
+
+def judge_subscription(now: Situation, ours: str) -> Iterator[Finding]:
+    """The provider finds a cluster by its name, in whichever subscription it works in."""
+    theirs = now.cluster_id.subscription
+    if theirs and theirs.lower() != ours.lower():
+        message = f"the cluster is in {theirs}, and you are working in {ours}"
+        fix = f"run `pulumi config set azure-native:subscriptionId {theirs}`"
+        yield Finding("move", Status.FAIL, "subscription", message, fix)
+
+
+def _open_guard(subject: str, message: str) -> Finding:
+    fix = "remove it after this change"
+    return Finding("guard-open", Status.WARN, subject, f"{message} without asking", fix)
+
+
+def _judge_count(pool: Pool, running: int) -> Iterator[Finding]:
+    allowed = pool.allow_shrink_to
+    if allowed is not None:
+        yield _open_guard(pool.key, f"allowShrinkTo is set, so `up` may shrink it to {allowed}")
+    if pool.nodes >= running:
+        return
+    message = (
+        f"Azure has {counted(running)} and the config says {pool.nodes}: this shrink "
+        f"{giving_back(running - pool.nodes)}; {SCARCE}"
+    )
+    if allowed is not None and allowed <= pool.nodes:
+        yield Finding("shrink", Status.WARN, pool.key, message)
+    else:
+        fix = f"set its nodes to {running}, or give it allowShrinkTo: {pool.nodes}"
+        yield Finding("shrink", Status.FAIL, pool.key, message, fix)
+
+
+def _judge_old(old: LivePool, now: Situation) -> Finding:
+    key = old.tags[POOL_TAG]
+    new = next((pool for pool in now.spec.gpu_pools if pool.key == key), None)
+    if now.spec.allow_rebuild:
+        message = f"AKS drains the old pool {old.name}, and this {giving_back(old.nodes)}; {SCARCE}"
+        return Finding("pool-released", Status.WARN, key, message)
+    if not old.nodes:
+        fix = "to delete it, run `up` with ndforge:allowRebuild: true, and then without"
+        return Finding("old-pool", Status.WARN, key, f"the old pool {old.name} is empty", fix)
+    fix = (
+        "apply `ndforge aks manifests` again, and move the pods with `ndforge aks migrate`; then "
+        "one `up` with ndforge:allowRebuild: true gives the old nodes back"
+    )
+    if new is None or now.held(new) is not None:
+        message = f"the old pool {old.name} still holds and bills for {counted(old.nodes)}"
+        return Finding("old-pool", Status.WARN, key, message, fix)
+    message = (
+        f"AKS cannot change {_difference(old, new)}, so this needs a new pool, {new.name}, beside "
+        f"{old.name}, and quota for both: {_both(old, new)}"
+    )
+    tight = "Without that quota, first shrink the old layout with allowShrinkTo"
+    return Finding("new-pool", Status.WARN, key, message, f"after `up`, {fix}.\n{tight}")
+
+
+def _difference(old: LivePool, new: Pool) -> str:
+    pairs = [(old.size, new.size), (old.partitioning, new.partitioning)]
+    changes = [f"{before} to {after}" for before, after in pairs if before.lower() != after.lower()]
+    return " and ".join(changes) or "a pool's zone, subnet, driver, maxPods or osDiskGb"
+
+
+def _both(old: LivePool, new: Pool) -> str:
+    size = catalogue.decode(old.size)
+    before, after = old.nodes * (size.vcpus if size else 0), new.nodes * new.vcpus
+    return f"{before} + {after} = {before + after} vCPUs"

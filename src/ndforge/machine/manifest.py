@@ -1,0 +1,47 @@
+"""What a machine should hold, in a form that Azure gives back.
+
+Azure never returns custom data, but it does return user data, and changes that on a running
+machine. So `status` and `node sync` learn from there what was last deployed, and need no stack.
+cloud-init reads user data only on a machine that has no custom data.
+"""
+
+import base64
+import gzip
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from ndforge.errors import NdforgeError
+
+FORMAT = 1
+FIRST_BOOT_FILE = "/etc/ndforge/first-boot"
+RELEASE_FILE = "/opt/ndforge/ndforge_node/release"
+SYNC_UNFINISHED_FILE = "/var/lib/ndforge/sync-unfinished"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    files: Mapping[str, str]  # by path
+    agent: str  # its release
+    first_boot: str = ""  # a digest of the settings that only a fresh disk takes
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, sort_keys=True)
+
+    @classmethod
+    def decode(cls, user_data: str) -> "Manifest":
+        try:
+            stored = json.loads(gzip.decompress(base64.b64decode(user_data)))
+            if stored["format"] == FORMAT:
+                return cls(dict(stored["files"]), stored["agent"], stored["first_boot"])
+        except (EOFError, KeyError, OSError, TypeError, ValueError, zlib.error):
+            pass
+        raise NdforgeError(
+            "the machines' user data is someone else's, or from a newer ndforge",
+            fix="use the ndforge that deployed the cluster, or run `ndforge up`",
+        )
+
+
+def is_executable(content: str) -> bool:
+    return content.startswith("#!")

@@ -1,0 +1,153 @@
+import base64
+import copy
+import gzip
+
+import pytest
+from pulumi.automation import StepEventMetadata
+from pulumi.runtime.rpc import UNKNOWN
+
+from ndforge.changes import impact
+from ndforge.changes.impact import Live
+from ndforge.engine.steps import Step, steps_in
+from ndforge.machine.manifest import Manifest
+
+URN = "urn:pulumi:dev::lab::ndforge:index:Cluster$ndforge:index:{}$azure-native:x:{}::cluster-{}"
+POOL = URN.format("GpuPool", "VirtualMachineScaleSet", "nodes")
+HEAD = URN.format("HeadNode", "VirtualMachine", "head")
+MUNGE = URN.format("HeadNode", "VirtualMachineExtension", "head-munge")
+SETTINGS = "virtualMachineProfile.userData"
+VERSION = "virtualMachineProfile.storageProfile.imageReference.version"
+TAG = {"tags.team": "a"}
+
+
+def manifest(site="{}", agent="1", first_boot=""):
+    text = Manifest({"/etc/ndforge/site.json": site}, agent, first_boot).to_json()
+    return base64.b64encode(gzip.compress(text.encode())).decode()
+
+
+def changed(inputs, changes):
+    inputs = copy.deepcopy(inputs)
+    for path, value in changes.items():
+        *parents, name = path.split(".")
+        holder = inputs
+        for parent in parents:
+            holder = holder.setdefault(parent, {})
+        holder[name] = value
+    return inputs
+
+
+INPUTS = changed({}, {"sku.capacity": 8, VERSION: "1.0.0", SETTINGS: manifest()})
+INPUTS["userData"] = manifest()
+
+
+def update(urn, changes, old=INPUTS):
+    return Step("update", urn, old, changed(old, changes), tuple(changes))
+
+
+def other(kind):
+    return URN.format("Network", kind, "thing")
+
+
+def said(*steps, nodes=8, image="1.0.0", **live):
+    return impact.render(impact.judge(steps, {POOL: Live(nodes, image, **live)} if nodes else {}))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        update(POOL, TAG),
+        update(HEAD, TAG),
+        update(other("FileShare"), {"shareQuota": 200}),
+        update(other("NetworkSecurityGroup"), {"securityRules": []}),
+        Step("create", other("RoleAssignment")),
+        Step("same", POOL, INPUTS, INPUTS),
+    ],
+)
+def test_what_touches_no_machine_is_safe(step):
+    assert said(step).startswith("Impact: safe.")
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (update(POOL, {"sku.capacity": 9}), "adds 1 node,"),
+        (update(POOL, {"sku.capacity": 5}), "gives 3 nodes back to Azure and wipes their NVMe"),
+        (Step("replace", POOL, INPUTS, INPUTS), "gives 8 nodes back to Azure and wipes their NVMe"),
+        (Step("replace", POOL, INPUTS, INPUTS), "adds 8 nodes"),
+        (Step("delete", POOL, INPUTS), "gives 8 nodes back"),
+        (update(POOL, {SETTINGS: manifest(site="ada")}), "needs `ndforge node sync`"),
+        (update(POOL, {SETTINGS: manifest(agent="2")}), "to get the new agent"),
+        (update(POOL, {SETTINGS: manifest(first_boot="ab")}), "needs a reimage"),
+        (update(POOL, {VERSION: "2.0.0"}), "from 1.0.0 to 2.0.0"),
+        (update(POOL, {"virtualMachineProfile.storageProfile.osDisk.diskSizeGB": 512}), "reimage"),
+        (update(POOL, {"virtualMachineProfile.osProfile.customData": "x"}), "reimage"),
+        (update(POOL, {"virtualMachineProfile.billingProfile.maxPrice": 9}), "`ndforge pause`"),
+        (update(HEAD, {"userData": manifest(site="ada")}), "sync` for the head"),
+        (update(HEAD, {"hardwareProfile.vmSize": "Standard_D8s_v5"}), "restarts the head"),
+        (Step("replace", HEAD), "rebuilds the head"),
+        (Step("delete", other("FileShare")), "every user's home is lost"),
+        (Step("replace", other("RoleAssignment")), "replaces RoleAssignment cluster-thing"),
+        (Step("delete", other("Novelty")), "whatever uses it may fail"),
+        (update(other("Subnet"), {"natGateway": None}), "changes natGateway of Subnet"),
+        (update(POOL, {"upgradePolicy.mode": "Automatic"}), "an effect that is not known"),
+        (update(POOL, {}), "changes its inputs"),
+        (update(POOL, {"sku.capacity": UNKNOWN}), "number of nodes is not known"),
+        (update(POOL, {VERSION: UNKNOWN}), "image is not known"),
+        (update(POOL, {SETTINGS: UNKNOWN}), "not known yet"),
+        (update(POOL, {SETTINGS: {"ciphertext": "[secret]"}}), "not known yet"),
+        (update(POOL, {SETTINGS: manifest()}, changed(INPUTS, {SETTINGS: None})), "be compared"),
+    ],
+)
+def test_anything_else_is_named_and_never_called_safe(step, words):
+    text = said(update(other("VirtualNetwork"), TAG), step)
+    assert words in text
+    assert "safe" not in text
+
+
+@pytest.mark.parametrize(
+    ("live", "words"),
+    [
+        ({"nodes": 10}, "gives 2 nodes back to Azure and wipes their NVMe"),
+        ({"nodes": 6}, "adds 2 nodes"),
+        ({"nodes": None}, "could not be read"),
+        ({"image": "2.0.0"}, "from 2.0.0 to 1.0.0"),
+        ({"unfinished": "ndforge image upgrade 2.0.0"}, "has not finished"),
+    ],
+)
+def test_a_tag_is_not_safe_where_azure_differs_from_the_state(live, words):
+    text = said(update(POOL, TAG), **live)
+    assert words in text
+    assert "safe" not in text
+
+
+def test_drift_that_this_run_leaves_alone_is_only_noted():
+    text = said(Step("same", POOL, INPUTS, INPUTS), nodes=10)
+    assert "safe" in text
+    assert "Azure has 10 nodes and the config says 8" in text
+
+
+def test_a_paused_cluster_stays_paused_but_for_new_nodes_and_takes_no_extension():
+    steps = [update(POOL, {"sku.capacity": 9}), update(MUNGE, TAG)]
+    text = said(*steps, update(HEAD, {"hardwareProfile": {}}), deallocated=8, head_is_off=True)
+    assert text.splitlines()[1:] == [
+        "  - needs `ndforge resume` first: Azure changes no extension of a stopped head",
+        "  - adds 1 node, billed from the start",
+        "  - leaves 8 nodes deallocated, until `ndforge resume`",
+    ]
+
+
+def test_a_second_look_is_only_for_settings_that_harmless_changes_hide():
+    hidden = update(POOL, {SETTINGS: UNKNOWN})
+    retagged = update(other("UserAssignedIdentity"), TAG)
+    assert impact.worth_a_second_look([retagged, hidden]) == [POOL]
+    assert not impact.worth_a_second_look([retagged, update(POOL, TAG)])
+    assert not impact.worth_a_second_look([Step("replace", retagged.urn), hidden])
+
+
+def test_a_replacement_is_one_step_and_a_leftover_of_one_is_a_delete():
+    def actions(*operations):
+        events = ({"op": op, "urn": POOL, "provider": "azure"} for op in operations)
+        return [step.action for step in steps_in(map(StepEventMetadata.from_json, events))]
+
+    assert actions("delete-replaced", "replace", "create-replacement") == ["replace"]
+    assert actions("refresh", "same", "delete-replaced") == ["same", "delete"]
