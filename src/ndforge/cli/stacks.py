@@ -13,6 +13,7 @@ from ndforge.cli.terminal import say
 from ndforge.engine import backend
 from ndforge.engine.project import Project, is_secret, short_name
 from ndforge.errors import InputError
+from ndforge.machine import payload
 from ndforge.spec import NAMESPACE, ClusterSpec, aks_from_config, from_config, is_aks
 
 if TYPE_CHECKING:
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 
 def spec_of(project: Project, stack: str, config: Mapping[str, Any]) -> ClusterSpec:
-    return from_config(config, project=project.name, stack=short_name(stack), base=project.root)
+    spec = from_config(config, project=project.name, stack=short_name(stack), base=project.root)
+    payload.check(spec)
+    return spec
 
 
 def aks_spec_of(project: Project, stack: str, config: Mapping[str, Any]) -> "AksSpec":
