@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any, Union
+
+Fact = Union[str, int, float, bool]
 
 
 class Status(str, Enum):
@@ -36,7 +39,10 @@ class Action(str, Enum):
 
 @dataclass(frozen=True)
 class Finding:
-    """One check's verdict on one subject. Ids are stable: programs match on them."""
+    """One check's verdict on one subject.
+
+    The message and the fix are for people. Programs go by the id, the action and the facts.
+    """
 
     id: str
     status: Status
@@ -44,22 +50,33 @@ class Finding:
     message: str
     fix: str = ""
     action: Action | None = None
+    facts: Mapping[str, Fact] = field(default_factory=dict, hash=False)
 
     @classmethod
-    def from_dict(cls, fields: Mapping[str, str]) -> Finding:
-        action = Action(fields["action"]) if "action" in fields else None
-        subject, message, fix = (fields[name] for name in ("subject", "message", "fix"))
-        return cls(fields["id"], Status(fields["status"]), subject, message, fix, action)
+    def from_dict(cls, fields: Mapping[str, Any]) -> Finding:
+        return cls(
+            fields["id"],
+            Status(fields["status"]),
+            fields["subject"],
+            fields["message"],
+            fields["fix"],
+            Action(fields["action"]) if "action" in fields else None,
+            dict(fields.get("facts", {})),
+        )
 
-    def as_dict(self) -> dict[str, str]:
-        return {
+    def as_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {
             "id": self.id,
             "status": self.status.value,
             "subject": self.subject,
             "message": self.message,
             "fix": self.fix,
-            **({"action": self.action.value} if self.action else {}),
         }
+        if self.action:
+            fields["action"] = self.action.value
+        if self.facts:
+            fields["facts"] = dict(self.facts)
+        return fields
 
 
 def worst(findings: Iterable[Finding]) -> Status:

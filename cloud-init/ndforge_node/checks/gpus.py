@@ -91,5 +91,5 @@ def judge_amd(
     on_bus = sum(device.kind == "amd" for device in bus)
     if expected.gpus and 0 < on_bus < expected.gpus:
         message = f"it shows {on_bus} GPUs, {expected.gpus} expected"
-        findings.append(failed("gpu-bus", "PCI bus", message, Action.REBOOT))
+        findings.append(failed("gpu-bus", "PCI bus", message, Action.REBOOT, gpu_lost=True))
     return findings + ([links] if isinstance(links, Finding) else amd.judge_xgmi(links))

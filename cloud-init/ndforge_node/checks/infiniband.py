@@ -126,20 +126,22 @@ def judge_partition(ports: Sequence[Port]) -> list[Finding]:
     }
     listed = list(keys.values())
     common = max(filter(None, listed), key=listed.count, default=0)
+    pkey = f"{common:#06x}"
     problems = []
     for label, key in keys.items():
         if not key:
             problems.append(failed("ib-pkey", label, "it has joined no partition", Action.REBOOT))
         elif key != common:
-            message = f"its partition key is {key:#06x}, and the others' {common:#06x}"
+            message = f"its partition key is {key:#06x}, and the others' {pkey}"
             problems.append(failed("ib-pkey", label, message, Action.REPLACE))
     if common and not common & _FULL_MEMBER:
-        message = f"the key {common:#06x} is a limited member's, and those cannot reach each other"
-        problems.append(warned("ib-pkey", "InfiniBand ports", message, "run an all-reduce to see"))
+        message = f"the key {pkey} is a limited member's, and those cannot reach each other"
+        fix = "run an all-reduce to see"
+        problems.append(warned("ib-pkey", "InfiniBand ports", message, fix, pkey=pkey))
     if unread := [port.name for port in active if not port.partition_keys]:
         problems.append(
             warned("ib-pkey", ", ".join(unread), "no partition key can be read", _UNREADABLE)
         )
-    return (
-        or_passed(problems, "ib-pkey", "InfiniBand ports", f"key {common:#06x}") if active else []
-    )
+    if not active:
+        return []
+    return or_passed(problems, "ib-pkey", "InfiniBand ports", f"key {pkey}", pkey=pkey)

@@ -193,7 +193,7 @@ class _Boot:
         if kind == "warn":
             self._found[warned("gpu-xid", device, message)] = None
         elif kind != "ignore":
-            finding = failed("gpu-xid", device, message, Action(kind))
+            finding = failed("gpu-xid", device, message, Action(kind), gpu_lost=kind == "reboot")
             self._found[finding if kind == "replace" else replace(finding, fix=_CLEARS)] = None
 
     def findings(self) -> list[Finding]:

@@ -31,4 +31,5 @@ def _judge_event(event: Event) -> Finding:
         return warned(_ID, subject, event.summary, "expect a pause of seconds")
     action = Action.REPLACE if event.type in _LEAVES_THE_HOST else Action.REBOOT
     fix = "checkpoint, and start no job here until the event is over"
-    return failed(_ID, subject, event.summary, action, fix)
+    started = event.status.lower() == "started"
+    return failed(_ID, subject, event.summary, action, fix, planned=True, started=started)

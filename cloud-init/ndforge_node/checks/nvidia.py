@@ -118,8 +118,11 @@ def _faults(gpu: Gpu) -> Iterator[Finding]:
     # Only in the fields that are judged: healthy GPUs show `Unknown Error` in others.
     for path, value in gpu.fields.items():
         if _JUDGED.match(path) and _FAULT.search(value):
-            action = Action.RESET if "reset" in value else Action.REBOOT
-            yield failed("gpu-fault", gpu.name, f"{path} reads {value.strip()}", action)
+            message = f"{path} reads {value.strip()}"
+            if "reset" in value:
+                yield failed("gpu-fault", gpu.name, message, Action.RESET)
+            else:
+                yield failed("gpu-fault", gpu.name, message, Action.REBOOT, gpu_lost=True)
             return
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ndforge_node.findings import Action, Finding, Status
+from ndforge_node.findings import Action, Fact, Finding, Status
 
 _FIXES = {
     Action.RESET: "stop its jobs and reset the GPU (nvidia-smi --gpu-reset), or restart the node",
@@ -13,25 +13,27 @@ _FIXES = {
 }
 
 
-def passed(finding_id: str, device: str, message: str) -> Finding:
-    return Finding(finding_id, Status.PASS, device, message, action=Action.IGNORE)
+def passed(finding_id: str, device: str, message: str, **facts: Fact) -> Finding:
+    return Finding(finding_id, Status.PASS, device, message, "", Action.IGNORE, facts)
 
 
-def warned(finding_id: str, device: str, message: str, fix: str = "") -> Finding:
+def warned(finding_id: str, device: str, message: str, fix: str = "", **facts: Fact) -> Finding:
     fix = fix or "jobs can go on; restart the node if it repeats"
-    return Finding(finding_id, Status.WARN, device, message, fix, Action.IGNORE)
+    return Finding(finding_id, Status.WARN, device, message, fix, Action.IGNORE, facts)
 
 
-def unknown(finding_id: str, device: str, message: str, fix: str) -> Finding:
+def unknown(finding_id: str, device: str, message: str, fix: str, **facts: Fact) -> Finding:
     """Nothing is known to be wrong with the hardware, so nothing is to be done to it yet."""
-    return Finding(finding_id, Status.UNKNOWN, device, message, fix, Action.IGNORE)
+    return Finding(finding_id, Status.UNKNOWN, device, message, fix, Action.IGNORE, facts)
 
 
-def failed(finding_id: str, device: str, message: str, action: Action, fix: str = "") -> Finding:
-    return Finding(finding_id, Status.FAIL, device, message, fix or _FIXES[action], action)
+def failed(
+    finding_id: str, device: str, message: str, action: Action, fix: str = "", **facts: Fact
+) -> Finding:
+    return Finding(finding_id, Status.FAIL, device, message, fix or _FIXES[action], action, facts)
 
 
 def or_passed(
-    problems: Iterable[Finding], finding_id: str, device: str, message: str
+    problems: Iterable[Finding], finding_id: str, device: str, message: str, **facts: Fact
 ) -> list[Finding]:
-    return list(problems) or [passed(finding_id, device, message)]
+    return list(problems) or [passed(finding_id, device, message, **facts)]

@@ -52,7 +52,7 @@ def judge_count(found: int, expected: int | None) -> Finding:
         return unknown("gpu-count", "GPUs", message, "pass --gpus")
     message = f"{found} found, {expected} expected"
     if found < expected:
-        return failed("gpu-count", "GPUs", message, Action.REBOOT)
+        return failed("gpu-count", "GPUs", message, Action.REBOOT, gpu_lost=True)
     if found > expected:
         fix = "check the size; partitioned AMD GPUs show as several, which can hide a lost one"
         return warned("gpu-count", "GPUs", message, fix)
@@ -75,5 +75,8 @@ def judge_bus(on_bus: Sequence[str], known_to_driver: Collection[str]) -> list[F
             if gpu not in on_bus
         ),
     ]
-    findings = [failed("gpu-bus", f"GPU {gpu}", what, Action.REBOOT) for gpu, what in problems]
+    findings = [
+        failed("gpu-bus", f"GPU {gpu}", what, Action.REBOOT, gpu_lost=True)
+        for gpu, what in problems
+    ]
     return findings or [passed("gpu-bus", "PCI bus", f"the driver knows all {len(on_bus)} GPUs")]
