@@ -1,4 +1,4 @@
-"""A pool's MIG settings, judged by the planner's rules."""
+"""A pool's MIG settings, judged by the catalogue's rules."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,12 @@ from ndforge.errors import InputError
 from ndforge.placement import UNKNOWN, Unknown
 from ndforge_policies.maybe import all_of, breach_if, is_set
 from ndforge_policies.pools import NodePool
-from ndforge_policies.rule import Breach, worst
+from ndforge_policies.rule import Breach, Context, worst
 
 
-def size_breach(pool: NodePool) -> Breach:
+def size_breach(pool: NodePool, _context: Context) -> Breach:
+    if pool.has_mig is False:
+        return None
     return worst(_on_size(pool, size) for size, _ in pool.nodes)
 
 
@@ -23,7 +25,9 @@ def _on_size(pool: NodePool, size: str | Unknown) -> Breach:
     return None if _gpu(size) else breach_if(pool.has_mig, lacking)
 
 
-def layout_breach(pool: NodePool) -> Breach:
+def layout_breach(pool: NodePool, _context: Context) -> Breach:
+    if pool.has_mig is False:
+        return None
     uniform, layout = pool.mig_profile, pool.mig_layout
     # A list that is unknown as a whole may yet be empty, and what it lists may yet be absent.
     known = [name for name in layout if name is not UNKNOWN]

@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import Any
 
 from ndforge.catalogue.names import decode
+from ndforge.catalogue.units import GIB
 from ndforge.errors import InputError
 from ndforge_node.settings import Hardware
 
@@ -28,11 +29,13 @@ class Size:
     gpu_memory_gb: int
     gpu_memory_mib: int | None = None
     gpu_tflops: int
+    bfloat16: bool = True
     nvlinks: int = 0
     all_reduce_floor_gbs: float | None = None
     ib_ports: int = 0
     ib_gbps: int = 0
     ib_floor_gbps: int = 0
+    pcie_generation: int = 5
     nvme_disks: int
     rack_nodes: int | None = None
     image: str = HPC_IMAGE
@@ -45,6 +48,10 @@ class Size:
     @property
     def rdma(self) -> bool:
         return self.ib_ports > 0
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.memory_gib * GIB
 
     @property
     def nvlink_domain(self) -> int:
@@ -122,6 +129,12 @@ _DATA = tomllib.loads(files(__package__).joinpath("sizes.toml").read_text(encodi
 SIZES: Mapping[str, Size] = {name: _documented(name, size) for name, size in _DATA["sizes"].items()}
 GPU_REGIONS: tuple[str, ...] = tuple(_DATA["regions"])
 PRICES_AS_OF: str = _DATA["prices_as_of"]
+MIG_SIZES_LISTED_BY_AKS = frozenset(f"Standard_{name}" for name in _DATA["mig"]["listed_by_aks"])
+SAME_GPU_AS: Mapping[str, Size] = {
+    f"Standard_{name}": SIZES[f"Standard_{like}"]
+    for like, names in _DATA["mig"]["same_gpu_as"].items()
+    for name in names
+}
 
 _RETIRED = {_key(name) for name in _DATA["retired"]}
 _BY_KEY = {_key(name): size for name, size in SIZES.items()} | {

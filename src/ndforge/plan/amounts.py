@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
+from ndforge.catalogue.units import GB
+from ndforge.catalogue.units import GIB as GIB
 from ndforge.errors import InputError
 
 Amount = int | float | str | Fraction | Decimal
 
-GB = 10**9
-MIB = 2**20
-GIB = 2**30
 HOURS_A_MONTH = 730
 
 _NUMBER = re.compile(

@@ -6,12 +6,11 @@ from fractions import Fraction
 
 from ndforge import catalogue, words
 from ndforge.catalogue import Size
+from ndforge.catalogue.units import GB, MIB
 from ndforge.plan import amounts
-from ndforge.plan.amounts import GB, MIB, Amount, AmountError
+from ndforge.plan.amounts import Amount, AmountError
 
 Sizes = str | Sequence[str] | None
-
-_WITHOUT_BFLOAT16 = "V100"
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def sizes_named(given: Sizes) -> list[Size]:
 
 def advisable(sizes: Sequence[Size]) -> list[str]:
     """Today's models are made for bfloat16, so the V100 is recommended only if named alone."""
-    current = [size for size in sizes if size.gpu != _WITHOUT_BFLOAT16]
+    current = [size for size in sizes if size.bfloat16]
     return [size.name for size in current or sizes]
 
 
@@ -92,9 +91,7 @@ def implications(size: Size) -> tuple[str, ...]:
         f"it comes in whole racks of {size.rack_nodes} VMs, and is experimental here": (
             size.rack_nodes
         ),
-        "it has no bfloat16 or FP8, and current PyTorch builds leave it out": (
-            size.gpu == _WITHOUT_BFLOAT16
-        ),
+        "it has no bfloat16 or FP8, and current PyTorch builds leave it out": (not size.bfloat16),
         "it has no InfiniBand, so one job cannot grow past one VM": not size.rdma,
     }
     return tuple(note for note, holds in notes.items() if holds)

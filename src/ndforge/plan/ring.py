@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from ndforge.plan.amounts import GB
+from ndforge.catalogue.units import GB
 
 HEADROOM = Fraction(5, 4)
 RCCL_SHARE = Fraction(9, 10)  # of what NCCL gets from a port

@@ -9,7 +9,7 @@ from typing import Literal
 from ndforge import words
 from ndforge.aks.workloads.nodes import MIG_PREFIX, Node, Room, lacking
 from ndforge.aks.workloads.pods import Pod, Taint, Toleration, is_gpu
-from ndforge.plan.amounts import GIB
+from ndforge.catalogue.units import GIB
 from ndforge.spec.aks_pool import SLICE_KEY
 
 _PROFILE = re.compile(r"(\d{1,2})g\.(\d{1,3})gb", re.ASCII)

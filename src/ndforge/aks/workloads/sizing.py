@@ -14,11 +14,11 @@ from ndforge.aks.workloads.planned import as_far_as_known, planned_node
 from ndforge.aks.workloads.verdicts import Outcome, judge_on, require_gpus, rooms_of
 from ndforge.catalogue.mig import aks
 from ndforge.catalogue.mig.aks import MOST_CLUSTER_NODES
-from ndforge.catalogue.mig.layouts import parse_layout, uniform
+from ndforge.catalogue.mig.layouts import uniform
 from ndforge.catalogue.mig.profiles import Gpu, Profile
-from ndforge.catalogue.mig.sizes import MigSize, mig_size
+from ndforge.catalogue.mig.sizes import MigSize
+from ndforge.catalogue.units import MIB
 from ndforge.errors import InputError
-from ndforge.plan.amounts import MIB
 from ndforge.plan.partitions import MigPlan, arguments, mig
 from ndforge.plan.partitions.choice import Sized
 from ndforge.plan.partitions.planner import DEFAULT_MAX_PODS
@@ -61,7 +61,7 @@ class _Host:
         supply = {}
         for pool in planned.pools:
             strategy: aks.Strategy = "single" if pool.strategy == "single" else "mixed"
-            layout = parse_layout(self.size.gpu, pool.layout)
+            layout = arguments.read_layout(self.size.gpu, pool.layout)
             supply[self.node(Sized(layout, strategy, pool.nodes))] = pool.nodes
         return supply
 
@@ -74,7 +74,7 @@ def plan(
     `options` are those of `ndforge.plan.mig`, less the demand and the pods' requests.
     """
     require_gpus(manifests)
-    host = _host(mig_size(size), options)
+    host = _host(arguments.read_size(size), options)
     refusals = [_refusal(each, host) for each in manifests.workloads]
     served = [each for each, no in zip(manifests.workloads, refusals, strict=True) if not no]
     demand = _demand(served, host.size.gpu)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ndforge.catalogue.mig.layouts import Layout, uniform
 from ndforge.catalogue.mig.profiles import Gpu, Profile
-from ndforge.plan.amounts import MIB
+from ndforge.catalogue.units import MIB
 
 Strategy = Literal["single", "mixed"]
 
@@ -40,19 +40,19 @@ def strategy_for(layout: Layout) -> Strategy:
 
 
 def resource_name(profile: Profile, strategy: Strategy) -> str:
-    """What a pod asks for."""
+    """The name of the resource that a pod requests to get this profile."""
     if strategy == "single":
         return "nvidia.com/gpu"
     return f"nvidia.com/mig-{profile.name.replace('+', '.')}"
 
 
 def resources(layout: Layout, strategy: Strategy, gpus: int) -> dict[str, int]:
-    """What one node advertises."""
+    """The resources that one node advertises, with their counts."""
     return {resource_name(p, strategy): n * gpus for p, n in Counter(layout).items()}
 
 
 def slice_label(layout: Layout, strategy: Strategy) -> str:
-    """What a pod must tolerate. A label cannot hold a plus sign."""
+    """The value of a pool's `SLICE_KEY` label and taint. A label cannot hold a plus sign."""
     return layout[0].name.replace("+", ".") if strategy == "single" else strategy
 
 
@@ -61,11 +61,12 @@ def pool_name(layout: Layout, strategy: Strategy) -> str:
     if strategy == "mixed":
         return "mig" + "".join(str(profile.compute) for profile in layout)
     profile = layout[0]
-    return f"mig{profile.compute}g{'me' * profile.media}{'x2' * profile.double_memory}"
+    suffix = "me" if profile.media else "x2" if profile.double_memory else ""
+    return f"mig{profile.compute}g{suffix}"
 
 
 def layout_flags(layout: Layout, strategy: Strategy) -> str | None:
-    """For `az aks nodepool add`; None if AKS cannot build the layout."""
+    """The flags for `az aks nodepool add`; None if AKS cannot build the layout."""
     names = [name for name in map(profile_name, layout) if name]
     if len(names) < len(layout):
         return None
@@ -82,6 +83,6 @@ def allocatable_millicores(vcpus: int) -> int:
 
 
 def allocatable_memory(memory_bytes: int, max_pods: int) -> int:
-    """By the rule of AKS 1.29 and later."""
+    """The bytes left for pods, by the reservation rule of AKS 1.29 and later."""
     reserved = min((20 * max_pods + 50) * MIB, memory_bytes // 4)
     return memory_bytes - reserved - _EVICTION_THRESHOLD

@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from ndforge.catalogue.mig.profiles import COMPUTE_SLICES, SLOTS, Gpu, Profile
-from ndforge.errors import InputError
-from ndforge.plan.amounts import AmountError
+from ndforge.catalogue.mig.profiles import COMPUTE_SLICES, SLOTS, Gpu, MigError, Profile
 
 Layout = tuple[Profile, ...]
 
@@ -27,7 +25,7 @@ def uniform(profile: Profile) -> Layout:
 
 
 def spell(layout: Layout) -> str:
-    """As `parse_layout` reads it: 3g.40gb,2g.20gb,2x1g.10gb."""
+    """Write a layout in the form that `parse_layout` reads: 3g.40gb,2g.20gb,2x1g.10gb."""
     counts = Counter(layout).items()
     return ",".join(f"{n}x{profile.name}" if n > 1 else profile.name for profile, n in counts)
 
@@ -38,20 +36,13 @@ def parse_layout(gpu: Gpu, given: str | Iterable[str]) -> Layout:
     entries = [entry for entry in _BETWEEN.split(re.sub(r" ?([xX*]) ?", r"\1", text)) if entry]
     if not 0 < len(entries) <= _MOST_ENTRIES:
         problem = f"a GPU holds 1 to {COMPUTE_SLICES} instances"
-        raise AmountError("layout", text, problem, fix="list one GPU's, such as 3g,2g,1g,1g")
+        raise MigError(text, problem, fix="list one GPU's, such as 3g,2g,1g,1g")
     profiles: list[Profile] = []
     for entry in entries:
         repeated = _REPEATED.fullmatch(entry)
         times, typed = (int(repeated[1]), repeated[2]) if repeated else (1, entry)
-        profiles += [parse_profile(gpu, "layout", typed)] * times
+        profiles += [gpu.profile(typed)] * times
     return ordered(profiles)
-
-
-def parse_profile(gpu: Gpu, argument: str, typed: str) -> Profile:
-    try:
-        return gpu.profile(typed)
-    except InputError as error:
-        raise AmountError(argument, typed, error.cause, fix=error.fix) from None
 
 
 def place(layout: Layout) -> tuple[int, ...] | None:
@@ -72,7 +63,7 @@ def _placements(layout: Layout, free: frozenset[int]) -> Iterator[tuple[int, ...
 
 
 def _can_fill(layout: Layout, free: frozenset[int]) -> bool:
-    """Spares the search every order of small instances that are one too many."""
+    """Stop the search early when there are more one-slot instances than free starts."""
     smallest = min(layout)
     wanted = sum(profile.slots == smallest.slots for profile in layout)
     return smallest.slots > 1 or wanted <= len(free.intersection(smallest.starts))

@@ -27,6 +27,14 @@ _TYPED = re.compile(
 )
 
 
+class MigError(InputError):
+    """A size, layout or profile that MIG does not allow. `given` is the text at fault."""
+
+    def __init__(self, given: str, cause: str, *, fix: str) -> None:
+        super().__init__(cause, fix=fix)
+        self.given = given
+
+
 @dataclass(frozen=True, order=True)
 class Profile:
     """Profiles sort from the smallest to the largest."""
@@ -39,7 +47,7 @@ class Profile:
 
     @property
     def name(self) -> str:
-        return f"{self.compute}g.{self.memory_gb}gb{'+me' * self.media}"
+        return f"{self.compute}g.{self.memory_gb}gb{'+me' if self.media else ''}"
 
     @property
     def double_memory(self) -> bool:
@@ -61,21 +69,23 @@ class Gpu:
         text = typed.strip().lower()
         match = _TYPED.fullmatch("1g+me" if text == "+me" else text)
         if match is None:
-            raise InputError("this is not a MIG profile", fix=self._listing)
+            raise MigError(typed, "this is not a MIG profile", fix=self._listing)
         compute, media = int(match["compute"]), bool(match["media"])
         memory_gb = int(match["gb"]) if match["gb"] else None
         for profile in self.profiles:
             same_memory = memory_gb in (None, profile.memory_gb)
             if (profile.compute, profile.media) == (compute, media) and same_memory:
                 return profile
-        raise self._lacks(compute, memory_gb, media)
+        raise self._unknown_profile(typed, compute, memory_gb, media)
 
     @property
     def _listing(self) -> str:
         return f"the {self.name} has {', '.join(profile.name for profile in self.profiles)}"
 
-    def _lacks(self, compute: int, memory_gb: int | None, media: bool) -> InputError:
-        """Most such names are another GPU's, where the same share has other memory."""
+    def _unknown_profile(
+        self, typed: str, compute: int, memory_gb: int | None, media: bool
+    ) -> MigError:
+        """Suggest this GPU's equivalent, as most wrong names belong to a GPU with other memory."""
         owners = {
             gpu.name: profile
             for gpu in GPUS.values()
@@ -92,7 +102,8 @@ class Gpu:
             key=lambda p: (p.compute, p.media != media, p.slots not in slots),
         )
         whose = f"; it belongs to the {' and the '.join(owners)}" if owners else ""
-        return InputError(
+        return MigError(
+            typed,
             f"the {self.name} has no such profile{whose}",
             fix=f"did you mean {guess.name}?\n       {self._listing}",
         )

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Annotated, NoReturn
 
 from ndforge import words
+from ndforge.catalogue.units import GB
 from ndforge.cli.plan import model_options as shared
 from ndforge.cli.plan.common import (
     JsonOption,
@@ -16,7 +17,7 @@ from ndforge.cli.plan.common import (
 from ndforge.cli.plan.flags import Flag
 from ndforge.cli.terminal import table
 from ndforge.plan import amounts, serving
-from ndforge.plan.amounts import GB, AmountError
+from ndforge.plan.amounts import AmountError
 from ndforge.plan.models import BYTES_PER_VALUE, load_model, precision_named
 from ndforge.plan.serving import Option, ServingPlan
 

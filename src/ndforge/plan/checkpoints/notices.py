@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from ndforge import words
+from ndforge.catalogue.units import GB
 from ndforge.plan.advice import at_least, at_most
-from ndforge.plan.amounts import GB
 from ndforge_node.findings import Finding, Status
 
 # The least notice of each Scheduled Event. A Terminate's is the scale set's own setting.

@@ -6,9 +6,10 @@ from fractions import Fraction
 
 from ndforge import words
 from ndforge.catalogue import lookup
+from ndforge.catalogue.units import GB
 from ndforge.plan import amounts
 from ndforge.plan.advice import at_least
-from ndforge.plan.amounts import GB, HOURS_A_MONTH, Amount, AmountError
+from ndforge.plan.amounts import HOURS_A_MONTH, Amount, AmountError
 from ndforge.plan.answer import Answer
 from ndforge.plan.checkpoints.intervals import Job
 from ndforge.plan.checkpoints.notices import Notice, Transfer, judge

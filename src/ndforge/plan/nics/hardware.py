@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from ndforge.catalogue import SIZES, Size, find, lookup
+from ndforge.catalogue.units import GB
 from ndforge.plan import amounts, ring
-from ndforge.plan.amounts import GB, Amount, AmountError
+from ndforge.plan.amounts import Amount, AmountError
 
 NDR, XDR = 400, 800
 LINK_NAMES = {100: "EDR", 200: "HDR", NDR: "NDR", XDR: "XDR"}
 
 _LINK = re.compile(r"(\d{3}) ?(?:g|gb/s|gbps)?", re.ASCII)
 _SLOT = re.compile(r"(?:gen)? ?([3-6])(?:\.0)?(?: ?x(4|8|16))?")
-_PCIE_GENERATIONS = {"V100": 3, "A100": 4, "GB300": 6}
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def _rented(size: Size) -> Node:
         gpus=size.gpus,
         nics=size.ib_ports,
         line_gbps=size.ib_gbps,
-        slot=Slot(_PCIE_GENERATIONS.get(size.gpu, 5)),
+        slot=Slot(size.pcie_generation),
         domain_nodes=size.rack_nodes or 1,
         rccl=size.collectives == "RCCL",
     )

@@ -5,8 +5,8 @@ from fractions import Fraction
 
 from ndforge import words
 from ndforge.catalogue import SIZES, lookup
+from ndforge.catalogue.units import GB
 from ndforge.plan import ring
-from ndforge.plan.amounts import GB
 from ndforge.plan.nics.hardware import LINK_NAMES, Node
 from ndforge.plan.nics.traffic import Layout, Ring, TensorTraffic
 from ndforge.plan.ring import RCCL_SHARE

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
+from ndforge.catalogue.units import GB
 from ndforge.plan import amounts, ring
-from ndforge.plan.amounts import GB, Amount, AmountError
+from ndforge.plan.amounts import Amount, AmountError
 from ndforge.plan.answer import Answer
 from ndforge.plan.models import ModelLike
 from ndforge.plan.nics import notes, traffic, verdicts

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from ndforge.catalogue.units import GB
 from ndforge.plan import ring
-from ndforge.plan.amounts import GB
 from ndforge.plan.nics.hardware import XDR, Node
 
 VALUE_BYTES = 2

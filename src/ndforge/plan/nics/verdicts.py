@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from ndforge import words
+from ndforge.catalogue.units import GB
 from ndforge.plan import ring
 from ndforge.plan.advice import at_least, at_most
-from ndforge.plan.amounts import GB
 from ndforge.plan.nics.hardware import LINK_NAMES, NDR, XDR, Node, Slot
 from ndforge.plan.nics.traffic import Layout, Measured
 from ndforge_node.findings import Finding, Status

@@ -2,16 +2,18 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import TypeVar
 
 from ndforge.catalogue.mig import aks
-from ndforge.catalogue.mig.layouts import parse_profile
-from ndforge.catalogue.mig.profiles import Gpu, Profile
-from ndforge.catalogue.mig.sizes import MigSize
+from ndforge.catalogue.mig.layouts import Layout, parse_layout
+from ndforge.catalogue.mig.profiles import Gpu, MigError, Profile
+from ndforge.catalogue.mig.sizes import MigSize, mig_size
+from ndforge.catalogue.units import GIB, MIB
 from ndforge.plan import amounts
-from ndforge.plan.amounts import GIB, MIB, Amount, AmountError
+from ndforge.plan.amounts import Amount, AmountError
 from ndforge.plan.partitions.packing import Node, Pods
 
 T = TypeVar("T")
@@ -21,6 +23,25 @@ SYSTEM_PODS = 10  # an allowance for the DaemonSets on each node
 _MOST_PODS = 1_000_000
 # A comma before three digits groups thousands, and a space may come before a unit.
 _BETWEEN = re.compile(r";|,(?!\d{3}(?![\dgG]))|(?<![Mm][Ii][Gg]) (?=[^ ,;=]+=)")
+
+
+@contextmanager
+def _as_argument(name: str) -> Iterator[None]:
+    """Add the argument's name to an error from the catalogue."""
+    try:
+        yield
+    except MigError as error:
+        raise AmountError(name, error.given, error.cause, fix=error.fix) from None
+
+
+def read_size(name: str) -> MigSize:
+    with _as_argument("size"):
+        return mig_size(name)
+
+
+def read_layout(gpu: Gpu, layout: str | Iterable[str]) -> Layout:
+    with _as_argument("layout"):
+        return parse_layout(gpu, layout)
 
 
 def read_demand(
@@ -97,7 +118,8 @@ def _entries(
         pairs = [(None, given)]
     found: dict[Profile | None, Amount] = {}
     for typed, value in pairs:
-        profile = None if typed is None else parse_profile(gpu, name, typed.strip())
+        with _as_argument(name):
+            profile = None if typed is None else gpu.profile(typed.strip())
         if profile is None and not shared:
             problem = "it needs a profile and a count"
             raise AmountError(name, value, problem, fix="write it like 1g=40,2g=12")

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from ndforge.catalogue.mig import aks, layouts
 from ndforge.catalogue.mig.layouts import Layout
-from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.errors import InputError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import HOURS_A_MONTH, Amount, AmountError
@@ -46,10 +45,10 @@ def mig(
     two also take one value for all pods. `replacing` is the number of nodes in the old pool.
     `grow` is for `ndforge.aks.workloads`, whose pods may take several slices each.
     """
-    vm = mig_size(size)
+    vm = arguments.read_size(size)
     _require_a_question(layout, demand, nodes, pod_cpu, pod_memory)
     strategy = _read_strategy(strategy, has_layout=layout is not None)
-    asked = None if layout is None else layouts.parse_layout(vm.gpu, layout)
+    asked = None if layout is None else arguments.read_layout(vm.gpu, layout)
     pods = () if demand is None else arguments.read_demand(vm.gpu, demand, pod_cpu, pod_memory)
     fixed = None if nodes is None else amounts.count("nodes", nodes, most=aks.MOST_CLUSTER_NODES)
     old = None

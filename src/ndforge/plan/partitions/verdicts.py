@@ -7,7 +7,7 @@ from ndforge.catalogue.mig import aks
 from ndforge.catalogue.mig.layouts import Layout, every_layout, spell, why_not
 from ndforge.catalogue.mig.profiles import COMPUTE_SLICES, Gpu
 from ndforge.catalogue.mig.sizes import MigSize
-from ndforge.plan.amounts import GIB
+from ndforge.catalogue.units import GIB
 from ndforge.plan.partitions.choice import Sized, fewest_nodes, recommend, total_nodes
 from ndforge.plan.partitions.packing import Node, Pods
 from ndforge.plan.partitions.results import Slices

@@ -6,8 +6,8 @@ from fractions import Fraction
 from math import ceil
 
 from ndforge.catalogue import Size
+from ndforge.catalogue.units import GB
 from ndforge.plan import prices, ring
-from ndforge.plan.amounts import GB
 from ndforge.plan.training.layout import Job
 from ndforge.plan.training.pace import Pace, nic_rate
 

@@ -8,8 +8,8 @@ from ndforge.catalogue.mig import aks
 from ndforge.catalogue.mig.layouts import every_layout, ordered, parse_layout, place, spell, why_not
 from ndforge.catalogue.mig.profiles import GPUS
 from ndforge.catalogue.mig.sizes import mig_size
+from ndforge.catalogue.units import GIB, MIB
 from ndforge.errors import InputError
-from ndforge.plan.amounts import GIB, MIB
 
 A100 = GPUS["A100", 80]
 PLAIN = frozenset(profile for profile in A100.profiles if not profile.media)
@@ -54,7 +54,7 @@ def test_each_size_has_its_gpus_profiles(sizes, profiles):
         ("ND24rs", "retired"),
         ("h100", "did you mean Standard_ND96isr_H100_v5"),
         ("ND96isr_H100_v6", "did you mean Standard_ND96isr_H100_v5"),
-        ("", "size is empty"),
+        ("", "not a size on which AKS offers MIG"),
     ],
 )
 def test_a_size_without_mig_is_refused(size, said):
