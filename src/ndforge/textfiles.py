@@ -1,6 +1,6 @@
 """Read text as people save it: any line ending, with or without a byte-order mark."""
 
-import codecs
+import json
 import os
 from pathlib import Path
 
@@ -9,17 +9,25 @@ from ndforge.errors import InputError
 MEGABYTE = 1_000_000
 
 
-def decode(data: bytes) -> str:
-    """Decode UTF-8, UTF-16 (PowerShell's default) or the Windows code page, with `\\n` endings."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    elif b"\0" in data[:2]:
-        text = data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
+def encoding_of(data: bytes) -> str:
+    """The codec for UTF-8, or for UTF-16 (PowerShell's default), which also handles the mark."""
+    return json.detect_encoding(data)  # its rule holds for any text that starts with ASCII
+
+
+def decode(data: bytes, source: str = "the input", *, lossy: bool = True) -> str:
+    """The text, with `\\n` endings.
+
+    Bytes of a legacy code page are refused, as nothing says which one it is. `lossy` turns them
+    into U+FFFD instead, for a caller that uses only the ASCII in the text.
+    """
+    try:
+        text = data.decode(encoding_of(data), "replace" if lossy else "strict")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"line {line} of {source} is neither UTF-8 nor UTF-16",
+            fix="save the file as UTF-8",
+        ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -32,7 +40,7 @@ def named_file(given: str, base: Path) -> Path:
     return path
 
 
-def read_text(path: Path, *, limit_mb: int = 1) -> str:
+def read_text(path: Path, *, limit_mb: int = 1, lossy: bool = True) -> str:
     limit = limit_mb * MEGABYTE
     try:
         # A pipe has no size, so the read is bounded too.
@@ -46,4 +54,4 @@ def read_text(path: Path, *, limit_mb: int = 1) -> str:
             f"{path} is larger than the limit of {limit_mb} MB",
             fix="check that it is the right file",
         )
-    return decode(data)
+    return decode(data, str(path), lossy=lossy)
