@@ -65,5 +65,5 @@ def test_it_reads_stdin_without_the_heavy_imports():
     done = subprocess.run(command, input=xid(79), capture_output=True, text=True)
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "Xid 79" in done.stdout) == (1, True)
-    assert "argparse" in imported
-    assert not imported & {"typer", "pulumi", "azure", "pydantic"}
+    assert "typer" in imported
+    assert not imported & {"pulumi", "azure", "pydantic"}

@@ -3,13 +3,41 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
+import typer
+
+from ndforge.cli.common import JsonOption
 from ndforge.cli.terminal import wants_colour
 from ndforge.diagnose.expectations import Expectations
 from ndforge.diagnose.report import Diagnosis, as_json, as_text, overall, printable
 from ndforge.errors import InputError
 
 SUMMARY = "Judge a node's snapshot, a log, or pasted tool output."
+
+
+def diagnose(
+    names: Annotated[list[str], typer.Argument(metavar="FILE...", help="A file, or - for stdin.")],
+    size: Annotated[
+        str | None, typer.Option(help="Expect this VM size's counts and rates.")
+    ] = None,
+    nodes: Annotated[int | None, typer.Option(help="How many nodes ran the NCCL job.")] = None,
+    json_output: JsonOption = False,
+) -> None:
+    """Judge a node's snapshot, a log, or pasted tool output.
+
+    Files are recognised by their content. Exit codes: 0 pass or warn, 1 fail, 2 bad usage or
+    input, 3 unknown.
+    """
+    expected = _expectations(size, nodes)
+    diagnoses = [(name, _diagnose(name, expected)) for name in names]
+    if json_output:
+        print(as_json(diagnoses))
+    else:
+        text = as_text(diagnoses, colour=wants_colour())
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "replace").decode(encoding))
+    raise typer.Exit(overall(diagnoses).exit_code)
 
 
 def main(arguments: Sequence[str]) -> int:
