@@ -11,11 +11,11 @@ import shlex
 from dataclasses import asdict, dataclass, field, replace
 from unittest import mock
 
+from ndforge.control import cluster as cluster_module
+from ndforge.control.slurm import Job, Record
 from ndforge.machine.manifest import FIRST_BOOT_FILE, Manifest
-from ndforge.operate import cluster as cluster_module
-from ndforge.operate.access import ssh
+from ndforge.operate import ssh
 from ndforge.operate.access.reply import Reply
-from ndforge.operate.slurm import Job, Record
 from ndforge_node.findings import Action, Finding, Status
 from ndforge_node.slurm.admission import BOOTING, is_someone_elses
 from operate.deployed import Deployed
@@ -78,7 +78,7 @@ class Pretence(Deployed):
         stack.enter_context(mock.patch.object(ssh.Ssh, "_call", _method(self._call)))
         nap = _method(lambda *_: self.on_sleep())
         stack.enter_context(mock.patch.object(cluster_module.Cluster, "sleep", nap))
-        stack.enter_context(mock.patch("ndforge.operate.verify.against_neighbours", self._test))
+        stack.enter_context(mock.patch("ndforge.control.fabric.neighbours.against_neighbours", self._test))
 
     @property
     def head(self):

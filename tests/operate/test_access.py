@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from ndforge.cli.ssh import Line
+from ndforge.control import node_names
 from ndforge.control.inventory import Head, Inventory, Node
 from ndforge.errors import InputError, NdforgeError
 from ndforge.machine.manifest import Manifest
-from ndforge.operate import node_names
-from ndforge.operate.access import ssh_config
+from ndforge.operate import ssh_config
 from support.builders import KEY
 from support.outside import program
 

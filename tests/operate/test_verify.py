@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from control.fabric import printed
 from ndforge.cli.operating import open_cluster
+from ndforge.control.fabric import uniformity
+from ndforge.control.fabric.neighbours import against_neighbours
 from ndforge.operate.access.reply import Reply
-from ndforge.operate.verify import find_baseline, load_baseline, neighbours, uniformity
+from ndforge.operate.verify.baseline_saving import find_baseline, load_baseline
 from ndforge_node.findings import Action, Finding, Status, worst
-from operate.fabric import printed
 from operate.fakes import BAD_GPU, pretend
 from support.builders import GB200
 
@@ -78,7 +80,7 @@ def test_a_node_with_another_partition_key_is_named_and_kept_out_of_the_runs(lab
     report = lab.json("verify")
     assert problems(report) == [("same-pkey", "fail", odd)]
     with lab.entered(), contextlib.closing(open_cluster()) as cluster:
-        [finding] = neighbours.against_neighbours(cluster, cluster.pick([odd]))
+        [finding] = against_neighbours(cluster, cluster.pick([odd]))
     assert (finding.id, finding.status, finding.subject) == ("same-pkey", Status.FAIL, odd)
     assert not was_run(lab, odd)
 
@@ -158,7 +160,7 @@ def test_with_one_idle_node_or_none_the_fabric_is_unknown(lab):
 def test_a_cluster_of_one_node_passes_alone(tmp_path):
     with lab_of(tmp_path, 1) as lab, lab.entered(), contextlib.closing(open_cluster()) as cluster:
         assert lab.json("verify")["status"] == "pass"
-        assert worst(neighbours.against_neighbours(cluster, cluster.inventory.nodes)) is Status.PASS
+        assert worst(against_neighbours(cluster, cluster.inventory.nodes)) is Status.PASS
 
 
 def test_a_test_that_errors_everywhere_is_unknown_and_drains_nothing(lab):
@@ -198,7 +200,7 @@ def test_a_baseline_is_kept_on_request_from_a_passing_run_and_for_one_driver(lab
         assert find_baseline(cluster, cluster.inventory.nodes) is None
         assert load_baseline(old.id) == old
         canaries = cluster.inventory.nodes
-        assert worst(neighbours.against_neighbours(cluster, canaries, baseline=old)) is Status.FAIL
+        assert worst(against_neighbours(cluster, canaries, baseline=old)) is Status.FAIL
     [warning] = (each for each in lab.json("verify")["findings"] if each["status"] != "pass")
     assert "driver was 580.65.06, is 590.1" in warning["message"]
 
@@ -207,7 +209,7 @@ def test_a_repaired_node_without_an_idle_neighbour_is_unknown(lab):
     repaired, *others = lab.names
     lab.start_job(*others)
     with lab.entered(), contextlib.closing(open_cluster()) as cluster:
-        findings = neighbours.against_neighbours(cluster, cluster.pick([repaired]))
+        findings = against_neighbours(cluster, cluster.pick([repaired]))
     assert (worst(findings), lab.ran) == (Status.UNKNOWN, [[repaired]])
 
 

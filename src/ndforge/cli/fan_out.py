@@ -13,8 +13,8 @@ from ndforge.cli.terminal import say
 from ndforge_node.findings import Finding, Status, render_text, worst
 
 if TYPE_CHECKING:
+    from ndforge.control.cluster import Cluster
     from ndforge.operate.access.reply import Reply
-    from ndforge.operate.cluster import Cluster
 
 _HOSTFILE = "hostfile"
 
@@ -34,7 +34,7 @@ def execute(
     as_json: JsonOption = False,
 ) -> None:
     """Run a command on every GPU node at once. One quoted word is a line for bash."""
-    from ndforge.operate import node_names
+    from ndforge.control import node_names
 
     inventory = cluster.inventory
     machines = node_names.pick(inventory.machines, nodes) if nodes else inventory.nodes
@@ -86,8 +86,8 @@ def hostfile(
 ) -> None:
     """Print the usable nodes for mpirun or DeepSpeed, with a slot for each GPU."""
     from ndforge.control.errors import UnreachableError
-    from ndforge.operate.access import peers
-    from ndforge.operate.health import overview
+    from ndforge.control.fabric import peers
+    from ndforge.operate import overview
     from ndforge.words import grouped
 
     inventory = cluster.inventory

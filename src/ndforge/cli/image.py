@@ -9,7 +9,7 @@ from ndforge.cli.common import JsonOption, YesOption
 from ndforge.cli.operating import agree, on_stack, report
 
 if TYPE_CHECKING:
-    from ndforge.operate.cluster import Cluster
+    from ndforge.control.cluster import Cluster
 
 
 @on_stack
@@ -29,7 +29,8 @@ def upgrade(
 ) -> None:
     """Try an image on canaries against the baseline, then upgrade the rest or go back."""
     from ndforge.cli.stacks import open_stack
-    from ndforge.operate.upgrade import image, image_versions
+    from ndforge.control import image_versions
+    from ndforge.control.upgrade import image
 
     assert cluster.stack
     spec = cluster.stack.spec

@@ -19,7 +19,7 @@ from ndforge.cli.operating import (
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ndforge.operate.cluster import Cluster
+    from ndforge.control.cluster import Cluster
 
 
 @on_cluster
@@ -33,7 +33,7 @@ def logs(
     as_json: JsonOption = False,
 ) -> None:
     """Save each node's logs and readings, as a snapshot that `ndforge diagnose` reads."""
-    from ndforge.operate.repairs import evidence
+    from ndforge.control.repairs import evidence
 
     saved = evidence.save(cluster, cluster.pick(nodes), output)
     files = [
@@ -57,8 +57,8 @@ def sync(
     as_json: JsonOption = False,
 ) -> None:
     """Bring the agent, settings and users of running machines up to date. Jobs go on."""
-    from ndforge.operate import node_names
-    from ndforge.operate.health import sync as syncing
+    from ndforge.control import node_names
+    from ndforge.control import sync as syncing
 
     everyone = cluster.inventory.machines
     report(syncing.sync(cluster, node_names.pick(everyone, nodes) if nodes else everyone), as_json)
@@ -72,7 +72,7 @@ def drain(
     as_json: JsonOption = False,
 ) -> None:
     """Start no more jobs on these nodes. Running ones go on."""
-    from ndforge.operate.repairs import drains
+    from ndforge.control.repairs import drains
 
     report(drains.drain(cluster, cluster.pick(nodes), reason), as_json)
 
@@ -85,7 +85,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Lift a drain, once the node passes its gate and keeps up with a neighbour."""
-    from ndforge.operate.repairs import drains
+    from ndforge.control.repairs import drains
 
     report(drains.resume(cluster, cluster.pick(nodes), test=test), as_json)
 
@@ -99,7 +99,7 @@ def _repair_command(name: str, summary: str) -> "Callable[..., None]":
         yes: YesOption = False,
         as_json: JsonOption = False,
     ) -> None:
-        from ndforge.operate.repairs import repair
+        from ndforge.control.repairs import repair
 
         chosen, busy = cluster.pick(nodes), when_busy(wait=wait, force=force)
         agree(repair.plan(cluster, repair.REPAIRS[name], chosen, busy), yes=yes)

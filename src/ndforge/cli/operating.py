@@ -17,8 +17,8 @@ from ndforge.errors import InputError
 from ndforge_node.findings import Finding, render_json, render_text, worst
 
 if TYPE_CHECKING:
-    from ndforge.operate.activity import WhenBusy
-    from ndforge.operate.cluster import Cluster, StackConfig
+    from ndforge.control.activity import WhenBusy
+    from ndforge.control.cluster import Cluster, StackConfig
 
 Command = Callable[Concatenate["Cluster", ...], None]
 
@@ -96,11 +96,11 @@ def open_cluster(
     from ndforge import values
     from ndforge.arm.login import AmbientLogin
     from ndforge.cli.common import parsed
+    from ndforge.control.cluster import Cluster
     from ndforge.engine.backend import LocalBackend
     from ndforge.naming import Names
-    from ndforge.operate.access.ssh_config import private_key
-    from ndforge.operate.cluster import Cluster
     from ndforge.operate.fleet import Fleet
+    from ndforge.operate.ssh_config import private_key
 
     config: Mapping[str, Any] = {}
     source = None
@@ -129,8 +129,8 @@ def open_cluster(
 
 def _read_stack(stack: str | None) -> tuple["StackConfig", Mapping[str, Any]]:
     from ndforge.cli.stacks import decrypted_config, spec_of
+    from ndforge.control.cluster import StackConfig
     from ndforge.engine.project import Project, find_root
-    from ndforge.operate.cluster import StackConfig
 
     if stack is None and find_root(Path.cwd()) is None:
         raise InputError(

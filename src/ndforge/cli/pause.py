@@ -9,7 +9,7 @@ from ndforge.cli.common import JsonOption, YesOption
 from ndforge.cli.operating import ForceOption, WaitOption, agree, on_cluster, report, when_busy
 
 if TYPE_CHECKING:
-    from ndforge.operate.cluster import Cluster
+    from ndforge.control.cluster import Cluster
 
 
 @on_cluster
@@ -22,7 +22,7 @@ def pause(
     as_json: JsonOption = False,
 ) -> None:
     """Deallocate the nodes. Their NVMe is wiped, and the capacity may not return."""
-    from ndforge.operate.sizing import pause
+    from ndforge.control.sizing import pause
 
     choice = when_busy(wait=wait, force=force)
     report(pause.pause(cluster, partial(agree, yes=yes), when_busy=choice, with_head=head), as_json)
@@ -36,6 +36,6 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Start what is deallocated, evicted Spot nodes too."""
-    from ndforge.operate.sizing import pause
+    from ndforge.control.sizing import pause
 
     report(pause.resume(cluster), as_json)

@@ -17,8 +17,8 @@ from ndforge.cli.operating import (
 )
 
 if TYPE_CHECKING:
-    from ndforge.operate.cluster import Cluster
-    from ndforge.operate.sizing.room import Mode
+    from ndforge.control.cluster import Cluster
+    from ndforge.control.sizing.quota_check import Mode
 
 
 @on_cluster
@@ -38,8 +38,8 @@ def replace(
     as_json: JsonOption = False,
 ) -> None:
     """Add a new node, test it, and only then give the old one back."""
-    from ndforge.operate.sizing import replace as replacing
-    from ndforge.operate.sizing.room import NoRoomError
+    from ndforge.control.sizing import replace as replacing
+    from ndforge.control.sizing.quota_check import NoRoomError
 
     # A lenient setting in the stack must not cost a node that Azure will not give back.
     mode: Mode = cluster.stack.spec.preflight if cluster.stack and not delete_first else "enforce"

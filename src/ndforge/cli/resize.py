@@ -11,7 +11,7 @@ from ndforge.cli.terminal import say
 from ndforge.errors import InputError
 
 if TYPE_CHECKING:
-    from ndforge.operate.cluster import Cluster
+    from ndforge.control.cluster import Cluster
 
 
 @on_stack
@@ -31,8 +31,8 @@ def resize(
 ) -> None:
     """Grow or shrink the cluster, and set ndforge:nodes to match."""
     from ndforge.cli.stacks import decrypted_config, open_stack, spec_of
-    from ndforge.operate.sizing import resize as resizing
-    from ndforge.operate.sizing.room import NoRoomError
+    from ndforge.control.sizing import resize as resizing
+    from ndforge.control.sizing.quota_check import NoRoomError
     from ndforge.preflight.notes import judge_fabric
     from ndforge.preflight.plan import Machines
 

@@ -14,7 +14,7 @@ from ndforge.cli.operating import on_cluster
 from ndforge.errors import InputError
 
 if TYPE_CHECKING:
-    from ndforge.operate.cluster import Cluster
+    from ndforge.control.cluster import Cluster
 
 _OURS = ("-s", "--stack", "--cluster", "-g", "--resource-group", "--ssh-key", "--ssh-user")
 # A run of ssh's flags that ends in one whose value is the next word.
@@ -64,10 +64,10 @@ def ssh(
     ] = None,
 ) -> None:
     """Log in to the head or a node. It takes ssh's options, so `rsync -e` can use it."""
+    from ndforge.control import node_names
     from ndforge.control.errors import UnreachableError
-    from ndforge.operate import node_names
-    from ndforge.operate.access import ssh_config
-    from ndforge.operate.access.ssh import program
+    from ndforge.operate import ssh_config
+    from ndforge.operate.ssh import program
 
     line = Line.parse(words or [])
     user, at, name = (line.destination or "").rpartition("@")
@@ -87,7 +87,7 @@ def ssh(
 @on_cluster
 def ssh_config(cluster: "Cluster") -> None:
     """Print every machine's entry for ssh, scp, rsync and VS Code."""
-    from ndforge.operate.access.ssh_config import render
+    from ndforge.operate.ssh_config import render
 
     cluster.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     print(render(cluster.inventory, cluster.access), end="")

@@ -11,8 +11,8 @@ from ndforge.cli.terminal import table, wants_colour
 from ndforge_node.findings import Status, render_text, worst
 
 if TYPE_CHECKING:
-    from ndforge.operate.cluster import Cluster
-    from ndforge.operate.health.overview import Overview, Row
+    from ndforge.control.cluster import Cluster
+    from ndforge.operate.overview import Overview, Row
 
 _LONGEST_CELL = 70
 
@@ -29,9 +29,9 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show each node's health, the usable GPUs and the cost."""
-    from ndforge.operate.health import overview
-    from ndforge.operate.health.status import judge
-    from ndforge.operate.repairs import readmission
+    from ndforge.control.repairs import readmission
+    from ndforge.operate import overview
+    from ndforge.operate.status import judge
 
     if wait:
         readmission.await_gates(cluster, cluster.inventory.nodes, timeout)

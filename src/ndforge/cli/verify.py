@@ -11,7 +11,7 @@ from ndforge.cli.terminal import say, table
 from ndforge.errors import InputError
 
 if TYPE_CHECKING:
-    from ndforge.operate.cluster import Cluster
+    from ndforge.control.cluster import Cluster
 
 
 @on_cluster
@@ -42,8 +42,9 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Prove the fabric on idle nodes, and name any slow one."""
-    from ndforge.operate.verify import bench, keeping, terminal, whole
-    from ndforge.operate.verify.baselines import Baselines
+    from ndforge.control.fabric import bench
+    from ndforge.control.fabric.baselines import Baselines
+    from ndforge.operate.verify import baseline_saving, terminal, whole
     from ndforge.operate.verify.report import render
 
     if html and not html.parent.is_dir():
@@ -52,7 +53,7 @@ def verify(
     named = cluster.pick(nodes) if nodes else []
     result = whole.verify(cluster, named, store, folder, deep=deep, seconds=time_limit)
     if save_baseline:
-        result = keeping.save(result, store)
+        result = baseline_saving.save(result, store)
     elif result.standings and not result.baseline:
         say("No baseline applies; --save-baseline keeps a passing run as one")
     file = _write(html or folder / "report.html", render(result))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ndforge.control.inventory import Head, Machine
-from ndforge.operate.access import ssh_config
+from ndforge.operate import ssh_config
 
 BEHIND_THE_HEAD = "the head cannot be reached"
 NEEDS_SUDO = "pass --ssh-user with the admin, or with a user who has `sudo: true`"

@@ -1,1 +1,1 @@
-"""How the machines are, and how they differ from what was deployed."""
+"""Going away."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 
+from ndforge.control.fabric.stage_result import Standing
 from ndforge.operate.verify.results import Verification, company, in_bytes, outcome
-from ndforge.operate.verify.standing import Standing
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 900, 130, 30, 16, 44
 _ROW_HEIGHT, _CURVE_HEIGHT = 44, 280

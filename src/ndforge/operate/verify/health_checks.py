@@ -3,19 +3,19 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from ndforge.control.fabric.judges import repair
+from ndforge.control.fabric.rounds import Task
 from ndforge.diagnose.report import printable
-from ndforge.operate.verify.judges import repair
 from ndforge.words import counted, grouped
 from ndforge_node.checks.outcomes import failed, passed, unknown, warned
 from ndforge_node.findings import Action, Finding
 
 PROGRAM = "/opt/azurehpc/test/azurehpc-health-checks/run-health-checks.sh"
-SECONDS = 15 * 60  # they take 5 to 8 minutes
 
 _ID, _SUBJECT = "azure-health", "Azure's health checks"
 _ABSENT = "the image does not have them"
 # They append to their log, so each run gets a new one. What stops them early is not logged.
-SCRIPT = f"""\
+_SCRIPT = f"""\
 [ -e {PROGRAM} ] || {{ echo '{_ABSENT}'; exit; }}
 cd "$(mktemp -d)" || exit
 sudo -n {PROGRAM} -a -o "$PWD/log" >console 2>&1
@@ -23,6 +23,7 @@ cat log || true
 grep -qs 'Health checks completed' log || tail -n 3 console
 rm -r "$PWD"
 """
+TASK = Task(_SCRIPT, ranks_per_node=1, seconds=15 * 60)  # they take 5 to 8 minutes
 
 _FAILED = re.compile(r"Health check failed: +(.+)")
 _NEARLY = re.compile(r"Nearing a failure threshold: +(.+)")

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
+from ndforge.control.fabric.runs import Run
+from ndforge.control.fabric.stage_result import Standing
 from ndforge.operate.verify import charts
 from ndforge.operate.verify.results import LEFT_OUT, Verification, company, detail, outcome
-from ndforge.operate.verify.runs import Run
-from ndforge.operate.verify.standing import Standing
 from ndforge.words import counted
 from ndforge_node.findings import Finding, Status, worst
 

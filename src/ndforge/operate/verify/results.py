@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 
 from ndforge.catalogue import Size
-from ndforge.operate.verify.baselines import Baseline, Key
-from ndforge.operate.verify.runs import Run
-from ndforge.operate.verify.standing import Standing
+from ndforge.control.fabric.baselines import Baseline, Key
+from ndforge.control.fabric.runs import Run
+from ndforge.control.fabric.stage_result import Standing
 from ndforge_node.findings import Finding, Status, worst
 
 LEFT_OUT = "left out"

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from ndforge.control.fabric.runs import Run
+from ndforge.control.fabric.stage_result import Standing
 from ndforge.operate.verify.results import Verification, company, detail, in_bytes, outcome
-from ndforge.operate.verify.runs import Run
-from ndforge.operate.verify.standing import Standing
 
 _MOST_PASSES_LISTED = 8  # in a round
 _BAR_WIDTH = 24

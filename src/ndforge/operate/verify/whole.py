@@ -5,16 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
+from ndforge.control.fabric import judges, uniformity
+from ndforge.control.fabric.baselines import Baselines
+from ndforge.control.fabric.bench import SECONDS_A_RUN, Bench, bench_of, why_unavailable
+from ndforge.control.fabric.isolation import Trial
+from ndforge.control.fabric.stages import Stage
 from ndforge.control.inventory import Node
-from ndforge.operate.cluster import Cluster
-from ndforge.operate.health.probe import Reading, probe
-from ndforge.operate.verify import health_checks, judges, keeping, uniformity
-from ndforge.operate.verify.baselines import Baselines
-from ndforge.operate.verify.bench import SECONDS_A_RUN, Bench, bench_of, why_unavailable
-from ndforge.operate.verify.isolation import Trial
+from ndforge.control.probe import Reading, probe
+from ndforge.operate.verify import baseline_saving, health_checks
 from ndforge.operate.verify.results import Verification
-from ndforge.operate.verify.stages import Stage
 from ndforge.words import grouped, listed
 from ndforge_node.checks.outcomes import passed, unknown, warned
 from ndforge_node.findings import Finding, Status
@@ -37,7 +38,7 @@ def verify(
     readings = probe(cluster, nodes)
     findings, left_out = _screen(cluster, nodes, readings)
     fit = [node for node in nodes if node.name not in left_out]
-    key = keeping.key_of(size, fit, readings)
+    key = baseline_saving.key_of(size, fit, readings)
     baseline = baselines.load(key.id) if key else None
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     names = [node.name for node in nodes]
@@ -58,7 +59,7 @@ def verify(
         *_judge_coverage(result, len(cluster.inventory.nodes)),
     ]
     if key and not baseline:
-        findings += keeping.judge_absence(key, baselines.latest_of(size.name))
+        findings += baseline_saving.judge_absence(key, baselines.latest_of(size.name))
     return replace(result, findings=findings, left_out=left_out | busy)
 
 
@@ -94,7 +95,8 @@ def _measure(result: Verification, bench: Bench, deep: bool) -> Verification:
         message = f"the rack of {listed(unplaced)} cannot be read, so NVLink to it was not tried"
         findings.append(unknown(_UNTESTED, _FABRIC, message, "see `nvidia-smi -q` there"))
     if deep:
-        findings += health_checks.judge(bench.health_logs())
+        bench.cluster.say("Running Azure's health checks, which take 5 to 8 minutes")
+        findings += health_checks.judge(bench.run_on_each(health_checks.TASK, "health"))
     return replace(result, standings=standings, findings=[*result.findings, *findings])
 
 

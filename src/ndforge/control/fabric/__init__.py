@@ -1,0 +1,1 @@
+"""Run all-reduce tests on idle nodes, and tell which node slows them down."""

@@ -1,0 +1,71 @@
+"""Run tests without a scheduler: each group's first node runs mpirun, as the admin."""
+
+import contextlib
+import secrets
+import shlex
+from collections.abc import Iterator, Sequence
+
+from ndforge.control.cluster import Cluster
+from ndforge.control.fabric import peers, rounds
+from ndforge.control.fabric.rounds import Task
+from ndforge.control.fabric.stages import LOAD_MPI, Group
+from ndforge.control.inventory import Machine, Node
+
+# Started by its full path, mpirun finds its daemon in the same place on the other nodes. Docker's
+# bridge has one address on all of them, so it is kept to eth0.
+_LAUNCH = """\
+declare -A addresses=({addresses})
+lead() {{
+  {load_mpi}
+  cd /tmp
+  export {mark}
+  limited "$(command -v mpirun || echo mpirun)" --host "$1" --map-by ppr:{ranks}:node \\
+    --bind-to none --oversubscribe --mca oob_tcp_if_include eth0 -x {mark} \\
+    bash -c "$task" </dev/null
+}}
+launch() {{
+  local node hosts
+  for node; do hosts+=${{hosts:+,}}${{addresses[$node]}}:{ranks}; done
+  {{ declare -p task; declare -f limited lead; echo lead "$hosts"; }} |
+    limited sudo -Hu {admin} ssh -o BatchMode=yes -o ConnectTimeout=15 "${{addresses[$1]}}" bash
+}}
+"""
+
+
+class Mpirun:
+    def __init__(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
+        self._cluster, self._nodes = cluster, nodes
+        # Better not a node: one that crashed would take the others' results with it.
+        self._conductor: Machine = cluster.inventory.head or nodes[0]
+        self._mark = f"NDFORGE_VERIFY={secrets.token_hex(8)}"
+
+    def begin(self) -> None:
+        others = [node for node in self._nodes if node is not self._conductor]
+        peers.introduce(self._cluster, [self._conductor, *others])
+
+    def run(self, task: Task, groups: Sequence[Group]) -> list[str]:
+        addresses = (f"[{shlex.quote(n.name)}]={shlex.quote(str(n.address))}" for n in self._nodes)
+        launch = _LAUNCH.format(
+            addresses=" ".join(addresses),
+            load_mpi=LOAD_MPI,
+            ranks=task.ranks_per_node,
+            mark=self._mark,
+            admin=shlex.quote(self._cluster.inventory.admin),
+        )
+        return rounds.run_all(self._cluster, self._conductor, launch, task, groups)
+
+    def stop(self) -> None:
+        """End every process that has our variable. A signal to mpirun alone can leave ranks."""
+        ours = f"grep -lszx {self._mark} /proc/[0-9]*/environ | cut -d/ -f3"
+        self._cluster.ssh.each(self._nodes, f"{ours} | xargs -r kill", seconds=20, root=True)
+
+
+@contextlib.contextmanager
+def introduced(cluster: Cluster, nodes: Sequence[Node]) -> Iterator[Mpirun]:
+    launcher = Mpirun(cluster, nodes)
+    launcher.begin()
+    try:
+        yield launcher
+    except BaseException:
+        launcher.stop()
+        raise

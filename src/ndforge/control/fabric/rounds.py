@@ -1,0 +1,99 @@
+"""Start all the runs of a round from one script, as sshd allows ten sessions on a connection."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ndforge.control.cluster import Cluster
+from ndforge.control.errors import UnreachableError
+from ndforge.control.fabric.runs import TIMED_OUT
+from ndforge.control.fabric.stages import Group
+from ndforge.control.inventory import Machine
+from ndforge.diagnose.readers.nccl_log import TELLING
+
+_STARTED = "ndforge-started"
+_SECONDS_TO_START = 180  # for a prolog that runs the gate, or a job that is still ending
+_SECONDS_TO_DIE = 10
+_SECONDS_TO_ANSWER = 60
+_MOST_LINES = 20_000
+_HEADING = re.compile(r"^==> run \d+ <==\n", re.MULTILINE)
+# At INFO a large run logs a hundred megabytes. Keep one line of each telling sort for each host.
+_FILTER = f"""\
+$0 == "{_STARTED}" {{ next }}
+/^[^ ]+:[0-9]+:[0-9]+ \\[[0-9]+\\] .*NCCL (INFO|WARN) / {{
+  if ($0 !~ "NCCL WARN|{"|".join(TELLING)}") next
+  sort = $0; gsub(/[0-9]+/, "", sort)
+  if (seen[substr($1, 1, index($1, ":")), sort]++) next
+}}
+NF && kept++ < {_MOST_LINES}
+"""
+
+
+@dataclass(frozen=True)
+class Task:
+    script: str  # for bash, on each rank
+    ranks_per_node: int
+    seconds: int
+
+    @property
+    def patience(self) -> int:
+        """How long a launcher may take over it, as a dead node does not time itself out."""
+        return self.seconds + _SECONDS_TO_START
+
+
+class Launcher(Protocol):
+    def run(self, task: Task, groups: Sequence[Group]) -> list[str]:
+        """What each group printed. All run at once."""
+
+
+def run_all(
+    cluster: Cluster,
+    conductor: Machine,
+    launch: str,
+    task: Task,
+    groups: Sequence[Group],
+    *,
+    afterwards: str = "",
+) -> list[str]:
+    """`launch` is bash that defines a function of that name, which takes a group's nodes.
+
+    It may use `$task`, and `limited COMMAND...`. Every rank prints a line as it starts.
+    """
+    script = f"""\
+trap '' HUP
+work=$(mktemp -d) && cd /tmp || exit
+trap 'rm -rf "$work"' EXIT
+task={shlex.quote(_timed(task))}
+limited() {{ {_limited('"$@"', task.patience)}; }}
+{launch}
+groups=({shlex.join(" ".join(group) for group in groups)})
+for run in "${{!groups[@]}}"; do
+  launch ${{groups[run]}} </dev/null 2>&1 | awk {shlex.quote(_FILTER)} >"$work/$run" &
+done
+wait
+{afterwards}
+for run in "${{!groups[@]}}"; do echo "==> run $run <=="; cat "$work/$run"; done
+"""
+    seconds = task.patience + _SECONDS_TO_DIE + _SECONDS_TO_ANSWER
+    reply = cluster.ssh.run(conductor, script, seconds=seconds, root=True)
+    _, *outputs = _HEADING.split(reply.text)
+    if not reply.ok or len(outputs) != len(groups):
+        raise UnreachableError(
+            f"the tests cannot be run from {conductor.name}: {reply.problem or 'a garbled answer'}",
+            fix=reply.fix or "see `ndforge status`, and run this again",
+        )
+    return outputs
+
+
+def _timed(task: Task) -> str:
+    return f"echo {_STARTED}; {_limited(shlex.join(['bash', '-c', task.script]), task.seconds)}"
+
+
+def _limited(command: str, seconds: int) -> str:
+    """In the foreground, where the signals of srun and mpirun reach it."""
+    return (
+        f"timeout --foreground -k {_SECONDS_TO_DIE} {seconds} {command}; code=$?; "
+        f'[ $code != 124 ] || echo "{TIMED_OUT} {seconds} s"; (exit $code)'
+    )

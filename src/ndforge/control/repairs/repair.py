@@ -1,0 +1,70 @@
+"""Reboot, redeploy or reimage nodes, and put them back to work once they prove healthy."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ndforge.arm.errors import ArmError
+from ndforge.control import activity
+from ndforge.control.activity import WhenBusy
+from ndforge.control.cluster import Cluster
+from ndforge.control.image_versions import drift_warning
+from ndforge.control.inventory import Node
+from ndforge.control.repairs import evidence, readmission
+from ndforge.control.upgrade.image_plan import refuse_while_untried
+from ndforge.errors import InputError
+from ndforge.operate.fleet import Fleet
+from ndforge.words import listed
+from ndforge_node.findings import Finding
+
+
+@dataclass(frozen=True)
+class Repair:
+    name: str
+    effect: str  # follows "This", and takes the nodes' names
+    act: Callable[[Fleet, Sequence[Node]], None]
+
+
+REBOOT = Repair("reboot", "restarts {}. The NVMe scratch is kept.", Fleet.restart)
+REDEPLOY = Repair(
+    "redeploy",
+    "moves {} to other hardware, if Azure has some, and wipes the NVMe scratch.",
+    Fleet.redeploy,
+)
+REIMAGE = Repair(
+    "reimage",
+    "wipes the OS disk of {} and installs today's image and settings. Count the NVMe scratch "
+    "as lost too.",
+    Fleet.reimage,
+)
+
+
+REPAIRS = {each.name: each for each in (REBOOT, REDEPLOY, REIMAGE)}
+
+
+def plan(cluster: Cluster, repair: Repair, nodes: Sequence[Node], when_busy: WhenBusy) -> list[str]:
+    """What the operator is told before being asked. Raises if it would be refused."""
+    if off := [node for node in nodes if node.power == "deallocated"]:
+        raise InputError(f"{listed(off)} is deallocated", fix="`ndforge resume` starts it")
+    lines = [f"This {repair.effect.format(listed(nodes))}"]
+    if repair is REIMAGE:
+        refuse_while_untried(cluster)
+        lines += drift_warning(cluster.inventory)
+    return [*lines, *activity.check(cluster, nodes, when_busy)]
+
+
+def carry_out(
+    cluster: Cluster, repair: Repair, nodes: Sequence[Node], when_busy: WhenBusy
+) -> list[Finding]:
+    activity.vacate(cluster, nodes, repair.name, when_busy)
+    evidence.announce(cluster, evidence.save(cluster, nodes))
+    cluster.say(f"Asking Azure to {repair.name} {listed(nodes)}")
+    try:
+        repair.act(cluster.fleet, nodes)
+    except ArmError as error:
+        held = "they stay drained until it is run again, or `ndforge node resume` is"
+        fix = f"{error.fix}; {held}" if cluster.slurm else error.fix
+        raise ArmError(error.cause, fix=fix, code=error.code) from None
+    finally:
+        if repair is REIMAGE:
+            cluster.ssh.forget(nodes)
+    return readmission.readmit(cluster, nodes, REPAIRS)

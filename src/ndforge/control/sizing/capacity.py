@@ -1,0 +1,157 @@
+"""Add nodes and give them back, in steps that are safe to take again."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from ndforge.arm.errors import ArmError
+from ndforge.arm.properties import dig
+from ndforge.control import holds
+from ndforge.control.cluster import Cluster
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Node
+from ndforge.control.node_names import aliases, expand
+from ndforge.errors import NdforgeError
+from ndforge.operate.fleet import is_changing
+from ndforge.preflight.cost import cost_of
+from ndforge.preflight.plan import Machines
+from ndforge.words import listed
+from ndforge_node.findings import Finding, Status
+
+# Is shown the plan before a node is added or given back, and raises to cancel.
+Agree = Callable[[list[str]], None]
+
+
+@dataclass(frozen=True)
+class Ids:
+    """Instance ids, in a form short enough for the journal: `[1-4,7]`."""
+
+    text: str = ""
+
+    @classmethod
+    def of(cls, nodes: Iterable[Node]) -> "Ids":
+        numbers = enumerate(sorted(int(node.instance_id) for node in nodes))
+        runs = [[n for _, n in run] for _, run in groupby(numbers, lambda pair: pair[1] - pair[0])]
+        ranges = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
+        return cls(f"[{','.join(ranges)}]" if ranges else "")
+
+    def among(self, nodes: Iterable[Node]) -> list[Node]:
+        ids = set(expand(self.text))
+        return [node for node in nodes if node.instance_id in ids]
+
+    def others(self, nodes: Iterable[Node]) -> list[Node]:
+        ids = set(expand(self.text))
+        return [node for node in nodes if node.instance_id not in ids]
+
+
+def answer_to(cluster: Cluster, name: str) -> list[Node]:
+    """Unlike `Cluster.pick`, it allows for the name of a node that has been deleted."""
+    return [node for node in cluster.inventory.nodes if name.lower() in aliases(node)]
+
+
+def has_no_hardware(node: Node) -> bool:
+    """One that runs, and whose extension has failed, is too scarce to be thrown away."""
+    return node.provisioning == "failed" and not node.is_running
+
+
+def refuse_while_paused(cluster: Cluster) -> None:
+    head, nodes = cluster.inventory.head, cluster.inventory.nodes
+    # Spot nodes are deallocated by an eviction too, and may then be replaced.
+    all_off = {node.power for node in nodes} == {"deallocated"} and not cluster.inventory.is_spot
+    if all_off or (head and head.power == "deallocated"):
+        raise NdforgeError(
+            "the cluster is paused, so a new node would bill and could not be used",
+            fix="run `ndforge resume` first",
+        )
+
+
+def added(node: Node, message: str) -> Finding:
+    if node.provisioning == "failed":
+        message = f"it runs, but Azure could not finish it: {node.problem}"
+        fix = f"see `ndforge node logs {node.name}`; `ndforge node reimage` keeps the hardware"
+        return Finding("node-added", Status.FAIL, node.name, message, fix)
+    return Finding("node-added", Status.PASS, node.name, message)
+
+
+def await_changes(cluster: Cluster, nodes: Sequence[Node]) -> None:
+    """Also for any node that is being deleted, as the capacity no longer counts it."""
+    leaving = [node for node in cluster.inventory.nodes if node.is_leaving]
+    if changing := list(dict.fromkeys([*filter(is_changing, nodes), *leaving])):
+        cluster.say(f"Waiting for Azure, which is still working on {listed(changing)}")
+        cluster.inventory = cluster.fleet.settle(changing)
+
+
+def add(cluster: Cluster, more: int, hold: str | None = None) -> ArmError | None:
+    """Gives Azure's error, if any. Nodes that got no hardware are deleted again.
+
+    With `hold`, each new node is drained for that purpose before it can join Slurm.
+    """
+    before = Ids.of(cluster.inventory.nodes)
+    held: set[str] = set()
+
+    def hold_new() -> None:
+        # Booting takes minutes, so after a failure the next poll is soon enough.
+        with contextlib.suppress(ArmError, UnreachableError):
+            if hold and cluster.slurm and len(held) < more:
+                new = [n for n in before.others(cluster.fleet.nodes()) if n.name not in held]
+                holds.hold(cluster, new, hold)
+                held.update(node.name for node in new)
+
+    forget_absent(cluster)  # Azure may use a name again, and its old record would be in the way
+    refusal = None
+    try:
+        cluster.fleet.set_capacity(len(cluster.inventory.nodes) + more, hold_new)
+    except ArmError as error:
+        refusal = error
+    hold_new()
+    await_changes(cluster, before.others(cluster.refresh().nodes))
+    clear_failed(cluster, before.others(cluster.inventory.nodes))
+    return refusal
+
+
+def clear_failed(cluster: Cluster, new: Sequence[Node]) -> None:
+    """They count in the scale set's capacity, and each later update would try them again."""
+    if failed := list(filter(has_no_hardware, new)):
+        cluster.say(f"Azure could not make {listed(failed)}")
+        give_back(cluster, failed)
+
+
+def give_back(cluster: Cluster, nodes: Sequence[Node]) -> None:
+    if nodes:
+        cluster.say(f"Deleting {listed(nodes)}")
+        cluster.fleet.delete(nodes)
+        cluster.ssh.forget(nodes)
+        cluster.refresh()
+
+
+def forget_absent(cluster: Cluster) -> list[Finding]:
+    """Delete Slurm's records of this scale set's nodes that no longer exist."""
+    if cluster.slurm is None:
+        return []
+    prefix = dig(cluster.inventory.scale_set, "virtualMachineProfile.osProfile.computerNamePrefix")
+    ours = re.compile(rf"{re.escape(prefix or '')}[0-9a-z]{{6}}", re.IGNORECASE)
+    present = {node.name.lower() for node in cluster.inventory.nodes}
+    try:
+        names = cluster.slurm.nodes()
+        cluster.slurm.forget([n for n in names if ours.fullmatch(n) and n.lower() not in present])
+    except UnreachableError as error:
+        message = f"records of deleted nodes may be left: {error.cause}"
+        fix = "on the head, run `sudo scontrol delete NodeName=NAME`; a later resize does it too"
+        return [Finding("slurm-records", Status.WARN, "Slurm", message, fix)]
+    return []
+
+
+def shortfall(cluster: Cluster, message: str, refusal: ArmError | None, fix: str) -> Finding:
+    cause = f": {refusal.cause}" if refusal else ""
+    return Finding("allocation", Status.FAIL, cluster.names.scale_set, message + cause, fix)
+
+
+def price(cluster: Cluster, nodes: int) -> str:
+    own_rate = cluster.stack.spec.usd_per_node_hour if cluster.stack else None
+    machines = Machines(cluster.inventory.size.name, nodes, cluster.inventory.is_spot)
+    cost = cost_of(machines, own_rate)
+    if cost is None:
+        return "an amount that is not known, as the size has no list price"
+    return f"${cost.usd_per_hour:,.2f} an hour, at {cost.source}"

@@ -1,0 +1,188 @@
+"""Deallocate a cluster's machines, and start them again.
+
+Neither keeps a record. Each acts on the power states that Azure lists and on the holds that Slurm
+lists, so one that was cut off is finished by running it again.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from ndforge.arm.errors import ArmError
+from ndforge.changes.loss import SCARCE, giving_back
+from ndforge.control import activity, holds
+from ndforge.control.activity import WhenBusy
+from ndforge.control.cluster import Cluster
+from ndforge.control.errors import UnreachableError
+from ndforge.control.inventory import Head, Machine, Node
+from ndforge.control.repairs.readmission import await_gates
+from ndforge.control.sizing.billing import still_bills
+from ndforge.errors import NdforgeError
+from ndforge.operate.fleet import is_changing
+from ndforge.words import counted, grouped, listed
+from ndforge_node.findings import Finding, Status
+
+PURPOSE = "paused"
+
+_POLL_SECONDS = 5
+_HEAD_BOOT_SECONDS = 300
+# The brackets keep the pattern from matching this script.
+_UPLOADS = "pgrep -x azcopy || pgrep -f 'ndforge[-_]node checkpoint push' || true"
+# What ssh and Slurm say of a machine that is on its way up.
+_NOT_UP_YET = re.compile(r"sinfo failed|refused|timed out|closed|reset|booting|No route")
+
+
+def pause(
+    cluster: Cluster,
+    agree: Callable[[list[str]], None],
+    *,
+    when_busy: WhenBusy = "refuse",
+    with_head: bool = False,
+) -> list[Finding]:
+    _settle(cluster)
+    nodes = [node for node in cluster.inventory.nodes if _is_allocated(node)]
+    head = cluster.inventory.head
+    head = head if with_head and head and _is_allocated(head) else None
+    if nodes or head:
+        work = activity.check(cluster, nodes, when_busy, strict=True) if nodes else []
+        _check_head(cluster, head, "force" if when_busy == "wait" else when_busy)
+        agree([*_plan(nodes, head), *work])
+    if nodes:
+        activity.vacate(cluster, nodes, PURPOSE, when_busy, strict=True)
+        cluster.say(f"Deallocating {listed(nodes)}")
+        cluster.fleet.deallocate(nodes)
+    if head:
+        _check_head(cluster, head, when_busy)
+        cluster.say(f"Deallocating {head.name}")
+        cluster.fleet.deallocate_head()
+    inventory = cluster.refresh()
+    return [_judge_paused(cluster, head), *still_bills(inventory, cluster.fleet.contents())]
+
+
+def resume(cluster: Cluster) -> list[Finding]:
+    _settle(cluster)
+    head = cluster.inventory.head
+    # Nodes bill by the minute, so they wait until there is a head to reach them through.
+    if head and not head.is_running:
+        cluster.say(f"Starting {head.name}")
+        cluster.fleet.start_head()
+        cluster.refresh()
+    off = [node for node in cluster.inventory.nodes if not (node.is_running or node.is_leaving)]
+    refusal = None
+    if off:
+        cluster.say(f"Starting {listed(off)}")
+        try:
+            cluster.fleet.start(off)
+        except ArmError as error:
+            refusal = error
+    running = [node for node in cluster.refresh().nodes if node.is_running]
+    findings = list(_judge_power(cluster, refusal))
+    started = {node.vm_id for node in off}
+    try:
+        if head and not head.is_running:
+            _await_head(cluster)
+        # Each node's own gate lets it in, so one slow node keeps no other waiting.
+        started |= {node.vm_id for node in holds.release(cluster, running, PURPOSE)}
+        if back := [node for node in running if node.vm_id in started]:
+            findings += await_gates(cluster, back)
+            cluster.say("The nodes are on other hosts now: `ndforge verify` proves the fabric.")
+        findings += _others_drains(cluster, running)
+    except UnreachableError as error:
+        message = f"whether the nodes take jobs again cannot be told: {error.cause}"
+        fix = "run `ndforge resume` again once `ndforge status` reaches the head"
+        findings.append(Finding("not-checked", Status.UNKNOWN, cluster.names.cluster, message, fix))
+    return findings
+
+
+def _settle(cluster: Cluster) -> None:
+    if changing := [each for each in cluster.inventory.machines if is_changing(each)]:
+        cluster.say(f"Waiting for Azure to finish with {listed(changing)}")
+        cluster.inventory = cluster.fleet.settle(changing)
+
+
+def _is_allocated(machine: Machine) -> bool:
+    """A machine that is only stopped keeps its host, and bills."""
+    return machine.power != "deallocated" and machine.provisioning != "deleting"
+
+
+def _plan(nodes: Sequence[Node], head: Head | None) -> Iterator[str]:
+    if nodes:
+        yield f"This {giving_back(len(nodes))}: {listed(nodes)}."
+        yield f"Push what you need of the scratch first. Mind that {SCARCE}."
+    if head:
+        yield f"It deallocates {head.name}, so nobody can log in. Its disks and the queue stay."
+
+
+def _check_head(cluster: Cluster, head: Head | None, when_busy: WhenBusy) -> None:
+    """People load data from there."""
+    while head and head.is_running and when_busy != "force":
+        reply = cluster.ssh.run(head, _UPLOADS)
+        if not reply.ok:
+            raise UnreachableError(
+                f"whether an upload runs on {head.name} cannot be told: {reply.problem}",
+                fix="if you are sure that none does, pass --force",
+            )
+        if not any(word.isdigit() for word in reply.text.split()):
+            return
+        if when_busy == "refuse":
+            raise NdforgeError(
+                f"an upload runs on {head.name}",
+                fix="pass --wait to go on when it has ended, or --force to cut it off",
+            )
+        cluster.sleep(_POLL_SECONDS)
+
+
+def _judge_paused(cluster: Cluster, head: Head | None) -> Finding:
+    inventory, name = cluster.inventory, cluster.names.cluster
+    if left := [m for m in (inventory.machines if head else inventory.nodes) if _is_allocated(m)]:
+        message = f"Azure has not deallocated {listed(left)}, which may still bill"
+        return Finding("paused", Status.FAIL, name, message, "run `ndforge pause` again")
+    message = f"{counted(len(inventory.nodes))} deallocated; `ndforge resume` starts them"
+    return Finding("paused", Status.PASS, name, message)
+
+
+def _judge_power(cluster: Cluster, refusal: ArmError | None) -> Iterator[Finding]:
+    nodes, name = cluster.inventory.nodes, cluster.names.cluster
+    off = {
+        node.name: node.problem or (refusal.cause if refusal else f"it is {node.power}")
+        for node in nodes
+        if not node.is_running
+    }
+    message = f"{len(nodes) - len(off)} of {counted(len(nodes))} running"
+    if not off:
+        yield Finding("resumed", Status.PASS, name, message)
+    else:
+        fix = "`ndforge resume` tries the rest again; those that run bill until `ndforge pause`"
+        yield Finding("resumed", Status.FAIL, name, message, fix)
+    for why, names in grouped(off):
+        yield Finding("not-started", Status.FAIL, names, why, refusal.fix if refusal else "")
+    if cluster.stack and (wanted := cluster.stack.spec.nodes) > len(nodes):
+        message = f"the config says {counted(wanted)}, and a deleted node cannot be started"
+        yield Finding("nodes-missing", Status.WARN, name, message, f"`ndforge resize {wanted}`")
+
+
+def _await_head(cluster: Cluster) -> None:
+    """Azure calls it started before sshd and the controller answer."""
+    for _ in range(_HEAD_BOOT_SECONDS // _POLL_SECONDS):
+        if not _NOT_UP_YET.search(_head_problem(cluster)):
+            return
+        cluster.sleep(_POLL_SECONDS)
+
+
+def _head_problem(cluster: Cluster) -> str:
+    if cluster.slurm is None:
+        return cluster.ssh.run(cluster.head(), "true").problem
+    try:
+        cluster.slurm.nodes()
+    except UnreachableError as error:
+        return error.cause
+    return ""
+
+
+def _others_drains(cluster: Cluster, nodes: Sequence[Node]) -> Iterator[Finding]:
+    records = cluster.slurm.nodes() if cluster.slurm else {}
+    for node in nodes:
+        record = records.get(node.name)
+        if record and (holds.is_operators(record) or holds.purpose_of(record)):
+            message = f"it stays drained: {record.reason}"
+            fix = f"`ndforge node resume {node.name}` lifts that"
+            yield Finding("node-drained", Status.WARN, node.name, message, fix)
