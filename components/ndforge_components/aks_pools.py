@@ -9,14 +9,14 @@ from pulumi_azure_native import containerservice, resources
 from pydantic.alias_generators import to_snake
 
 from ndforge.aks import preflight
-from ndforge.arm.aks_request import (
+from ndforge.changes.aks_guard import LivePool, Situation, judge_changes, judge_subscription
+from ndforge.changes.aks_request import (
     INSIDE,
     PREVIEW_API_VERSION,
     RELEASED_TAG,
     pool_properties,
     template,
 )
-from ndforge.changes.aks_guard import LivePool, Situation, judge_changes, judge_subscription
 from ndforge.errors import InputError
 from ndforge.preflight.gather import DEADLINE_SECONDS
 from ndforge.preflight.stack import blocking

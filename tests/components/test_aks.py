@@ -4,8 +4,8 @@ import pulumi
 import pytest
 from azure.mgmt.containerservice import ContainerServiceClient, models
 
-from ndforge.arm.aks_request import PREVIEW_API_VERSION
 from ndforge.arm.properties import dig
+from ndforge.changes.aks_request import PREVIEW_API_VERSION
 from ndforge.engine.teardown import Teardown
 from ndforge.rehearsal.market import Market
 from ndforge.rehearsal.refusals import RefusalError

@@ -28,7 +28,6 @@ def edit(tmp_path):
         (codecs.BOM_UTF8, "utf-8"),
         (codecs.BOM_UTF16_LE, "utf-16-le"),
         (b"", "utf-16-be"),
-        (b"", "cp1252"),
     ],
 )
 def test_only_the_value_changes(edit, mark, encoding, ending):

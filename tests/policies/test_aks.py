@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement
 
 import pytest
 
-from ndforge.arm.aks_request import pool_properties, template
+from ndforge.changes.aks_request import pool_properties, template
 from ndforge_policies import RULES
 from ndforge_policies.resource import Resource
 from ndforge_policies.rule import Context

@@ -1,7 +1,7 @@
 """Stacks on AKS, and clusters that run them."""
 
 from ndforge import placement
-from ndforge.arm.aks_request import PREVIEW_API_VERSION, pool_properties
+from ndforge.changes.aks_request import PREVIEW_API_VERSION, pool_properties
 from ndforge.spec import aks_from_config
 from support.builders import CORP, H100
 

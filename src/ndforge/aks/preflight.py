@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from ndforge import addresses
 from ndforge.arm import ids
-from ndforge.arm.aks_request import GENERIC_API_VERSION
 from ndforge.arm.errors import ArmError
 from ndforge.arm.ids import ResourceId
 from ndforge.arm.properties import dig
 from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.changes.aks_guard import SYSTEM_POOL, Situation
+from ndforge.changes.aks_request import GENERIC_API_VERSION
 from ndforge.preflight import network
 from ndforge.preflight.facts import RegionFacts
 from ndforge.preflight.gather import Question, gather

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from ndforge import catalogue, placement
 from ndforge.arm import ids
-from ndforge.arm.aks_request import PARTITIONING_TAG, POOL_TAG, RELEASED_TAG, nodepool_flags
 from ndforge.arm.ids import ResourceId
 from ndforge.arm.properties import Properties, dig
+from ndforge.changes.aks_request import PARTITIONING_TAG, POOL_TAG, RELEASED_TAG, nodepool_flags
 from ndforge.changes.guard import judge_move
 from ndforge.changes.loss import SCARCE, giving_back
 from ndforge.naming import Names

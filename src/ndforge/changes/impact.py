@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
-from ndforge.arm.aks_request import INSIDE
 from ndforge.arm.properties import dig
+from ndforge.changes.aks_request import INSIDE
 from ndforge.changes.loss import SCARCE, giving_back
 from ndforge.engine.steps import Step, is_known
 from ndforge.errors import NdforgeError

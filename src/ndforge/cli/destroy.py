@@ -49,7 +49,7 @@ def destroy(
 
 
 def _say_which_pools_still_run(teardown: Teardown) -> None:
-    from ndforge.arm.aks_request import nodepool_flags
+    from ndforge.changes.aks_request import nodepool_flags
 
     commands = []
     for pool in teardown.pools_left_running:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ndforge.arm.aks_request import INSIDE
 from ndforge.arm.properties import dig
+from ndforge.changes.aks_request import INSIDE
 
 State = Mapping[str, Any]
 

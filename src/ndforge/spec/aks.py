@@ -13,7 +13,6 @@ from ndforge.catalogue.mig import aks, layouts
 from ndforge.catalogue.mig.layouts import Layout
 from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.errors import InputError
-from ndforge.plan.amounts import GIB, AmountError
 from ndforge.spec.aks_pool import DEFAULT_MAX_PODS, DEFAULT_OS_DISK_GB, MAX_KEY, Kind, Pool
 from ndforge.spec.models import ANY_CASE, BaseSpec, ConflictError, Count, GroupName
 
@@ -34,7 +33,7 @@ def _size(given: str) -> str:
         return size.name
     try:
         return mig_size(given).name
-    except AmountError:
+    except InputError:
         raise catalogue.unknown_size(given) from None
 
 
@@ -109,7 +108,7 @@ class AksPoolSpec(BaseModel):
             nodes=self.nodes,
             gpus=known.gpus if known else self.gpus or 0,
             vcpus=decoded.vcpus if decoded else 0,
-            memory_bytes=known.memory_gib * GIB if known else None,
+            memory_bytes=known.memory_bytes if known else None,
             vendor=vendor,
             kind=kind,
             layout=layout,
@@ -130,8 +129,8 @@ class AksPoolSpec(BaseModel):
         try:
             gpu = mig_size(self.size).gpu
             layout = layouts.parse_layout(gpu, self.mig)
-        except AmountError as error:
-            raise ConflictError("mig", error.cause.partition(": ")[2], fix=error.fix) from None
+        except InputError as error:
+            raise ConflictError("mig", error.cause, fix=error.fix) from None
         offered = aks.offered(gpu)
         if lacking := [profile.name for profile in layout if profile not in offered]:
             fix = f"use {', '.join(profile.name for profile in offered)}"

@@ -23,7 +23,7 @@ def is_private(text: str) -> bool:
 
 def public_key(given: str, base: Path) -> str:
     """`type base64`, without the comment: a changed key rebuilds the head, a comment must not."""
-    text = given if _is_key_text(given) else read_text(named_file(given, base))
+    text = given if _is_key_text(given) else read_text(named_file(given, base), lossy=True)
     if is_private(text):
         raise InputError(
             "this is a private key",
