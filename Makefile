@@ -5,7 +5,7 @@ BLOB_TOOLS := .venv/blob/.ready
 KUBE_TOOLS := .venv/kube/.ready
 UNUSED_MODULES := /debugpy/|/aio/|pulumi_azure_native/(?!(authorization|compute|containerservice|managedidentity|network|privatedns|resources|storage)/)\w+/
 
-.PHONY: setup demo test boot-image test-boot test-cluster test-jobs test-operations test-kubernetes lint docs bench-preflight bench-preview bench-watcher bench-checkpoint bench-signal bench-status check-install constraints
+.PHONY: setup demo test test-e2e boot-image test-boot test-cluster test-jobs test-operations test-kubernetes lint docs bench-preflight bench-preview bench-watcher bench-checkpoint bench-signal bench-status check-install constraints
 
 setup: $(READY)
 	@$(BIN)/python -m ndforge.engine.install >/dev/null
@@ -23,6 +23,10 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+# The real Pulumi CLI, in a rehearsal.
+test-e2e: setup
+	.ci/offline $(BIN)/pytest --numprocesses 3 --dist worksteal tests/e2e tests/upgrade/test_deployed.py
 
 # The image is built once, with a network; the guests have none.
 boot-image:
@@ -59,6 +63,7 @@ $(KUBE_TOOLS):
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 	$(BIN)/mypy stacks/__main__.py
 

@@ -15,7 +15,10 @@ collect_garbage_rarely()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-_SLOW = ("boot", "cluster", "kubernetes")
+_SLOW = [
+    Path(__file__).parent / path
+    for path in ("e2e", "rigs/boot", "rigs/cluster", "rigs/kubernetes", "upgrade/test_deployed.py")
+]
 _ACCOUNT_VARIABLES = (
     "ARM_",
     "AZURE_",
@@ -28,8 +31,8 @@ _ACCOUNT_VARIABLES = (
 
 
 def pytest_ignore_collect(collection_path, config):
-    """These need rigs and time, so they run only when their folder or a file in it is named."""
-    if collection_path.parent == Path(__file__).parent / "rigs" and collection_path.name in _SLOW:
+    """The slow tests have make targets of their own, and run only when their path is named."""
+    if collection_path in _SLOW:
         named = (Path(argument.partition("::")[0]).resolve() for argument in config.args)
         return not any(path.is_relative_to(collection_path) for path in named) or None
     return None
