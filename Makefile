@@ -70,6 +70,7 @@ lint: $(READY)
 docs: $(READY)
 	{ sed '/^## Rules$$/q' docs/policies.md; echo; $(BIN)/python -m ndforge_policies.reference; } > .venv/policies.md
 	mv .venv/policies.md docs/policies.md
+	$(BIN)/python -m ndforge.changes.reference docs/configuration.md docs/aks.md
 
 # AZ=/path/to/az adds the Azure CLI as a baseline.
 bench-preflight: setup

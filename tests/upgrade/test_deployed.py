@@ -17,7 +17,7 @@ OTHER_STACKS = {
         users=[{"name": "ada", "sshPublicKey": KEY, "sudo": True}],
         gate={"maxLinkDowns": 5, "xids": {"13": "reboot"}, "tolerate": ["gpu-thermal"]},
         cloudInit="#cloud-config\nruncmd:\n  - touch /scratch/ready\n",
-        scratchPath="/mnt/nvme",
+        scratchPath="/nvme",
         environment={"NCCL_DEBUG": "WARN"},
     ),
 }
