@@ -1,9 +1,11 @@
 """Ask Azure through the provider, and so as exactly the identity that deploys."""
 
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pulumi
 
@@ -14,6 +16,9 @@ from ndforge.arm.login import AmbientLogin, Login
 from ndforge.arm.properties import Properties
 from ndforge_components.base import failures, plain_errors, refuse, warn
 from ndforge_node.findings import Finding, Status
+
+if TYPE_CHECKING:
+    from azure.core.credentials import AccessToken
 
 _PACKAGE = "azure-native"
 # Each type's function, and its arguments for the names in a resource id.
@@ -76,16 +81,19 @@ class Provider:
             raise ArmError(str(error).strip(), fix=fix, code=code_in(str(error))) from None
 
 
+@dataclass(frozen=True)
 class _KnownLogin:
-    def __init__(self, subscription: str, token: str) -> None:
-        self._subscription = subscription
-        self._token = token
+    subscription_guid: str
+    token: str = field(repr=False)
 
     def subscription(self) -> str:
-        return self._subscription
+        return self.subscription_guid
 
-    def token(self) -> str:
-        return self._token
+    def get_token(self, *scopes: str, **options: Any) -> "AccessToken":
+        from azure.core.credentials import AccessToken
+
+        # The provider gives no expiry, and preflight ends long before any token does.
+        return AccessToken(self.token, int(time.time()) + 3600)
 
 
 def guarded_group(

@@ -9,8 +9,8 @@ from urllib.parse import parse_qs, unquote
 
 import certifi
 import pytest
-import tenacity.nap
 from azure import identity
+from azure.core.pipeline.transport import RequestsTransport
 
 from ndforge.arm.client import ArmClient
 from ndforge.arm.errors import ArmError
@@ -34,7 +34,7 @@ def preflight(*flags):
 def waits(monkeypatch):
     """The pauses between attempts, recorded and not made."""
     asked = []
-    monkeypatch.setattr(tenacity.nap, "time", type("Clock", (), {"sleep": asked.append}))
+    monkeypatch.setattr(RequestsTransport, "sleep", lambda self, seconds: asked.append(seconds))
     return asked
 
 
@@ -58,6 +58,11 @@ def test_throttling_is_retried_after_the_time_that_azure_names(arm, waits):
 def test_a_wait_past_the_deadline_is_not_begun(arm, waits):
     arm.replies["/usages"] = [error(429, "TooManyRequests", Retry_After=3600)]
     assert (preflight()[0], waits, len(arm.asked("/usages"))) == (3, [], 1)
+
+
+def test_a_wait_that_cannot_be_read_is_left_to_the_backoff(arm, waits):
+    arm.replies["/usages"].insert(0, error(503, "ServiceUnavailable", Retry_After="soon"))
+    assert (preflight(), len(waits)) == ((0, []), 1)
 
 
 def test_there_is_one_retry_layer(arm):
@@ -191,6 +196,18 @@ def test_a_server_that_cannot_prove_who_it_is_gets_no_token(tls_arm, az, monkeyp
     assert tls_arm.requests == []
 
 
+def test_a_redirect_is_not_followed(tls_arm, az, arm, monkeypatch):
+    monkeypatch.setenv("NDFORGE_ARM_ENDPOINT", tls_arm.url)
+    tls_arm.replies["/usages"] = [(307, b"", {"Location": f"{arm.url}/usages"})]
+    assert (preflight()[0], arm.requests) == (3, [])
+
+
+def test_a_failed_sign_in_is_not_repeated_for_each_request(tls_arm, az):
+    script, log = az
+    script.write_text(f"#!/bin/sh\necho \"$2\" >> '{log}'; exit 1\n")
+    assert (preflight("--region", "westus3")[0], log.read_text()) == (3, "get-access-token\n")
+
+
 def test_no_login_is_unknown_with_the_fix(tls_arm, az):
     az[0].write_text("#!/bin/sh\necho \"Please run 'az login'\" >&2; exit 1\n")
     code, findings = preflight()
@@ -235,4 +252,4 @@ def test_managed_identity_is_tried_only_when_asked_for(monkeypatch):
 def test_half_a_service_principal_says_what_is_missing(monkeypatch):
     monkeypatch.setenv("ARM_CLIENT_SECRET", "hush")
     with pytest.raises(ArmError, match="ARM_TENANT_ID"):
-        AmbientLogin().token()
+        AmbientLogin().get_token("scope")

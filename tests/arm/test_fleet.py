@@ -1,10 +1,11 @@
 import base64
-import itertools
 import json
+import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
+from azure.core.credentials import AccessToken
 
 from arm.test_arm import tls_arm  # noqa: F401
 from ndforge.arm import session
@@ -205,21 +206,34 @@ def test_an_operation_in_the_way_is_waited_for(fleet, cloud, calls):
     assert (writes(calls), cloud.compute.guests()[0].boots) == (["restart", "restart"], 2)
 
 
-def test_a_token_is_renewed_and_goes_to_no_host_that_a_reply_names(tls_arm, monkeypatch):  # noqa: F811
+def test_a_token_is_renewed_and_goes_to_no_host_that_a_reply_names(
+    tls_arm,  # noqa: F811
+    arm,
+    monkeypatch,
+):
+    monkeypatch.setenv("NDFORGE_ARM_ENDPOINT", tls_arm.url)
     monkeypatch.setattr(session, "POLL_SECONDS", 0)
-    tokens = map(str, itertools.count(1))
-    login = SimpleNamespace(subscription=lambda: "s", token=lambda: next(tokens))
-    elsewhere = {"Azure-AsyncOperation": "https://127.0.0.1:9/operations/1?p=x"}
-    polls = [{"status": "InProgress"}, error(401, "ExpiredAuthenticationToken")]
+    now = int(time.time())
+    tokens = (AccessToken(str(n), now + life) for n, life in enumerate([60, 3600, 3600], 1))
+    login = SimpleNamespace(subscription=lambda: "s", get_token=lambda scope: next(tokens))
+    elsewhere = {"Azure-AsyncOperation": f"{arm.url}/operations/1?p=x"}
     tls_arm.replies["/start"] = [(202, b"", elsewhere)]
     tls_arm.replies["/operations/"] = [
-        *polls,
+        {"status": "InProgress"},
+        error(401, "ExpiredAuthenticationToken", WWW_Authenticate="Bearer"),
         error(429, "", Retry_After=0),
         {"status": "Succeeded"},
     ]
     Fleet(login, "lab", Names("lab")).start_head()
     sent = [request.headers["Authorization"] for request in tls_arm.requests]
-    assert sent == ["Bearer 1"] * 3 + ["Bearer 2"] * 2
+    assert (sent, arm.requests) == ([f"Bearer {n}" for n in (1, 2, 2, 3, 3)], [])
+
+
+def test_a_quota_refusal_names_the_limit_to_request(fleet, cloud):
+    cloud.market = Market(Scenario(quota={"cores": {"limit": 300}}))
+    with pytest.raises(ArmError, match="too little quota in cores") as failure:
+        fleet.set_capacity(4)
+    assert "a limit of 388" in failure.value.fix
 
 
 def test_a_plain_endpoint_gets_no_token_and_no_provider_is_registered(arm):

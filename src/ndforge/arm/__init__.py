@@ -1,1 +1,1 @@
-"""Azure Resource Manager. `ids`, `properties`, `errors` and `advice` import no Azure SDK."""
+"""Azure Resource Manager. `session` is the one pipeline to it, and `client` asks through that."""

@@ -1,8 +1,8 @@
-"""A failed deployment's Azure error, in a line and a next step."""
+"""Explain why Azure refused a change, in one line and a next step."""
 
 import re
 
-from ndforge.arm.errors import codes_in
+from ndforge.arm.errors import ArmError, codes_in
 from ndforge.errors import NdforgeError
 
 _ELSEWHERE = "`ndforge preflight -s STACK --all-regions` shows where else you could get it"
@@ -42,10 +42,21 @@ _QUOTA = re.compile(r"exceeding approved (.+?) quota", re.IGNORECASE)
 _ROWS = {"total regional cores": "cores", "lowprioritycores": "lowPriorityCores"}
 
 
-def explain(message: str) -> NdforgeError | None:
-    """From the provider's error text; None if Azure's own words are all that there is to say."""
+def explain(provider_message: str) -> NdforgeError | None:
+    """Explain an error of the azure-native provider, or return None if we have nothing to add."""
     # An outer code such as DeploymentFailed can wrap the one that matters.
-    codes = codes_in(message)
+    return _advice(codes_in(provider_message), provider_message)
+
+
+def with_advice(error: ArmError) -> ArmError:
+    """Put our explanation, if there is one, in front of Azure's own words."""
+    advice = _advice([error.code], error.azure_message)
+    if advice is None:
+        return error
+    return ArmError(f"{advice.cause}. {error.cause}", fix=advice.fix, code=error.code)
+
+
+def _advice(codes: list[str], message: str) -> NdforgeError | None:
     # The same code also refuses things that have nothing to do with quota.
     if "OperationNotAllowed" in codes and (quota := _QUOTA.search(message)):
         row = _ROWS.get(quota[1].lower(), quota[1].removesuffix(" Cores"))

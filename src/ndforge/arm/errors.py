@@ -1,8 +1,11 @@
-"""Azure's refusals."""
+"""Errors from Azure, and their codes. This module imports no Azure library."""
 
 import re
 
 from ndforge.errors import NdforgeError
+
+TRY_AGAIN = "check the network and try again"
+RUN_AGAIN = "run the same command again: it picks up where this one stopped"
 
 _ABSENT = ("ResourceNotFound", "ResourceGroupNotFound", "ParentResourceNotFound", "NotFound")
 
@@ -12,13 +15,22 @@ class ArmError(NdforgeError):
 
     exit_code = 3
 
-    def __init__(self, cause: str, *, fix: str, code: str = "") -> None:
+    def __init__(self, cause: str, *, fix: str, code: str = "", azure_message: str = "") -> None:
         super().__init__(cause, fix=fix)
         self.code = code
+        self.azure_message = azure_message
+
+
+class TransientError(ArmError):
+    """Azure gave no verdict, even after retries, so the same request may work later."""
+
+
+def too_slow(seconds: float) -> ArmError:
+    return ArmError(f"Azure did not answer within {seconds:g} s", fix=TRY_AGAIN)
 
 
 def means_absent(code: str) -> bool:
-    """Not every 404 does: a wrong subscription says nothing about the resource."""
+    """Not every 404 means that the resource is absent: the subscription may be wrong."""
     return code in _ABSENT
 
 

@@ -1,4 +1,7 @@
-"""The same subscription and identity as the azure-native provider, found in the same order."""
+"""Find the same subscription and identity as the azure-native provider, in the same order.
+
+The libraries are imported on first use, because every command imports this module.
+"""
 
 import json
 import os
@@ -6,14 +9,13 @@ import re
 import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ndforge.arm.errors import ArmError
 
 if TYPE_CHECKING:
-    from azure.core.credentials import TokenCredential
+    from azure.core.credentials import AccessToken, TokenCredential
 
-_SCOPE = "https://management.azure.com/.default"
 _TIMEOUT_SECONDS = 30
 _SIGN_IN = "run `az login`, or set the ARM_* variables of a service principal"
 # Every other setting's variable is its name in upper snake case, after ARM_.
@@ -24,8 +26,10 @@ _VARIABLES = {
 
 
 class Login(Protocol):
+    """An azure-core credential that also knows its subscription. Both methods raise ArmError."""
+
     def subscription(self) -> str: ...
-    def token(self) -> str: ...
+    def get_token(self, *scopes: str, **options: Any) -> "AccessToken": ...
 
 
 class AmbientLogin:
@@ -40,11 +44,11 @@ class AmbientLogin:
             raise ArmError(f"ndforge knows only the public cloud, not {cloud}", fix="use that one")
         return self._setting("subscriptionId") or _cli_subscription()
 
-    def token(self) -> str:
+    def get_token(self, *scopes: str, **options: Any) -> "AccessToken":
         from azure.core.exceptions import AzureError
 
         try:
-            return self.credential().get_token(_SCOPE).token
+            return self.credential().get_token(*scopes, **options)
         except (AzureError, OSError, ValueError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise ArmError(f"could not sign in to Azure: {reason}", fix=_SIGN_IN) from None

@@ -1,18 +1,16 @@
-"""An error reply of Resource Manager: what it means, and whether to ask again."""
+"""Turn Resource Manager's error replies into errors with a cause and a fix."""
 
-import time
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
-import tenacity
+from azure.core.exceptions import HttpResponseError
+from azure.core.pipeline.policies import RetryPolicy
 from azure.core.rest import HttpResponse
 
-from ndforge.arm.errors import ArmError
+from ndforge.arm.errors import RUN_AGAIN, TRY_AGAIN, ArmError, TransientError
 
-_TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
-_BACKOFF = tenacity.wait_random_exponential(multiplier=0.5, max=8)
-TRY_AGAIN = "check the network and try again"
+TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
+
 _OTHER_FIX = "check the subscription's id and state with `az account show`, and the region"
 _FIXES = {
     401: "sign in again: `az login`, or renew the service principal's secret",
@@ -21,40 +19,39 @@ _FIXES = {
 }
 
 
-class TransientError(ArmError):
-    def __init__(self, cause: str, *, code: str = "", retry_after: float | None = None) -> None:
-        wait = f"Azure asks for a pause of {retry_after or 0:.0f} s: wait, or raise --timeout"
-        super().__init__(cause, fix=wait if retry_after else TRY_AGAIN, code=code)
-        self.retry_after = retry_after
-
-
 def refusal(reply: HttpResponse) -> ArmError:
     try:
-        error = msgspec.json.decode(reply.read(), type=dict[str, Any]).get("error")
+        error = msgspec.json.decode(reply.content, type=dict[str, Any]).get("error")
     except msgspec.DecodeError:
         error = None
     details = error if isinstance(error, dict) else {}
-    code = str(details.get("code", ""))
+    code, message = str(details.get("code", "")), str(details.get("message") or "")
     cause = f"Azure answered {reply.status_code} {code or reply.reason}"
-    if message := details.get("message"):
-        cause += f": {str(message).rstrip('.')}"
-    if reply.status_code in _TRANSIENT_STATUSES:
-        return TransientError(cause, code=code, retry_after=_retry_after(reply))
-    return ArmError(cause, fix=_FIXES.get(reply.status_code, _OTHER_FIX), code=code)
+    if message:
+        cause += f": {message.rstrip('.')}"
+    if reply.status_code not in TRANSIENT_STATUSES:
+        fix = _FIXES.get(reply.status_code, _OTHER_FIX)
+        return ArmError(cause, fix=fix, code=code, azure_message=message)
+    fix = TRY_AGAIN
+    if pause := retry_after(reply):
+        fix = f"Azure asks for a pause of {pause:.0f} s: wait, or raise --timeout"
+    return TransientError(cause, fix=fix, code=code, azure_message=message)
 
 
-def _retry_after(reply: HttpResponse) -> float | None:
-    header = reply.headers.get("Retry-After", "").strip()
-    if header.isdecimal():
-        return float(header)
+def operation_failure(failure: HttpResponseError) -> ArmError:
+    """The error of an operation that Azure accepted, and that failed later."""
+    if failure.error is None:
+        return ArmError(f"Azure's operation failed: {failure.message}", fix=RUN_AGAIN)
+    # A general outer code can wrap the one that names the cause.
+    error = next(iter(failure.error.details), failure.error)
+    code, message = error.code or "", str(error.message)
+    cause = f"Azure's operation failed with {code}: {message.rstrip('.')}"
+    return ArmError(cause, fix=RUN_AGAIN, code=code, azure_message=message)
+
+
+def retry_after(reply: HttpResponse) -> float | None:
+    """The seconds that Azure asks us to wait, or None if it does not say."""
     try:
-        return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
+        return RetryPolicy().parse_retry_after(reply.headers.get("Retry-After", ""))
     except ValueError:
         return None
-
-
-def pause(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    if isinstance(error, TransientError) and error.retry_after is not None:
-        return error.retry_after
-    return _BACKOFF(state)

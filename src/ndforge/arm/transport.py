@@ -1,4 +1,4 @@
-"""Where Resource Manager is, and the SDK's HTTP transport, set up for many requests at once."""
+"""Where Resource Manager is, and azure-core's HTTP transport, set up for many requests at once."""
 
 import os
 import ssl

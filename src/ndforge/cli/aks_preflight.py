@@ -40,8 +40,7 @@ class AksReport:
             own = [unread("what the cluster holds already", cluster)]
         else:
             now = replace(now, cluster=cluster)
-            ours = azure.subscription_id().rpartition("/")[2]
-            own = [*judge_subscription(now, ours), *judge_changes(now)]
+            own = [*judge_subscription(now, azure.subscription()), *judge_changes(now)]
         now, carriers = preflight.choose_carriers(now, azure)
         return cls(now, [*preflight.judge_azure(now, azure), *carriers, *own])
 

@@ -10,7 +10,8 @@ from ndforge.arm import ids
 from ndforge.arm.client import API_VERSIONS
 from ndforge.arm.errors import ArmError, means_absent
 from ndforge.arm.login import Login
-from ndforge.arm.properties import Properties, dig
+from ndforge.arm.policies import Deadline
+from ndforge.arm.properties import Properties, dig, flatten
 from ndforge.arm.session import OPERATION_SECONDS, POLL_SECONDS, Meanwhile, Session, too_long
 from ndforge.control.inventory import Inventory, Machine, Node
 from ndforge.errors import InputError, NdforgeError
@@ -20,7 +21,8 @@ from ndforge.operate.listing import head_in, nodes_in
 _COMPUTE = API_VERSIONS["Microsoft.Compute"]
 _NETWORK = API_VERSIONS["Microsoft.Network"]
 _SCALE_SET_NETWORK = "2018-10-01"  # the Network API has no later version for a scale set's NICs
-_RESOURCES = "2021-04-01"
+_RESOURCES = API_VERSIONS["Microsoft.Resources"]
+_WITH_USER_DATA = {"$expand": "userData"}
 _UNDER_WAY = ("creating", "updating", "deleting")
 # Another operation is running, or has overtaken ours.
 _IN_THE_WAY = ("Conflict", "OperationPreempted", "AnotherOperationInProgress")
@@ -31,34 +33,33 @@ class Fleet:
 
     def __init__(self, login: Login, group: str, names: Names) -> None:
         self._azure = Session(login)
-        self._sets = self._azure.compute.virtual_machine_scale_sets
-        self._machines = self._azure.compute.virtual_machines
         self._group = group
         self._names = names
         self.login = login
-        self.subscription = self._azure.subscription
+        self.subscription = self._azure.subscription()
         self.group_id = f"/subscriptions/{self.subscription}/resourceGroups/{group}"
         self.scale_set_id = f"{self.group_id}/providers/{ids.SCALE_SET}/{names.scale_set}"
+        self._head_id = f"{self.group_id}/providers/{ids.VIRTUAL_MACHINE}/{names.head}"
 
     def read(self) -> Inventory:
         """Seven calls at once, and one more for each further page of a list."""
-        head = f"{self.group_id}/providers/{ids.VIRTUAL_MACHINE}/{self._names.head}"
         network = f"{self.group_id}/providers/Microsoft.Network"
-        head_calls = [
-            (head, _COMPUTE, "userData"),
-            (f"{head}/instanceView", _COMPUTE),
+        head_parts = [
+            (f"{self._head_id}/instanceView", _COMPUTE),
             (f"{network}/networkInterfaces/{self._names.head}-nic", _NETWORK),
             (f"{network}/publicIPAddresses/{self._names.head}-ip", _NETWORK),
         ]
         with ThreadPoolExecutor(max_workers=7) as pool:
-            scale_set = pool.submit(self._scale_set, "userData")
+            scale_set = pool.submit(self._scale_set, _WITH_USER_DATA)
             instances = pool.submit(self._instances)
             interfaces = pool.submit(self._children, "networkInterfaces", _SCALE_SET_NETWORK)
-            machine, *about = pool.map(lambda call: self._azure.read(*call), head_calls)
+            head = pool.submit(self._azure.read, self._head_id, _COMPUTE, _WITH_USER_DATA)
+            view, interface, public = pool.map(lambda part: self._azure.read(*part), head_parts)
+            machine = head.result()
             return Inventory(
                 scale_set.result(),
                 nodes_in(instances.result(), interfaces.result()),
-                head_in(machine, *about) if machine else None,
+                head_in(machine, view, interface, public) if machine else None,
             )
 
     def nodes(self) -> list[Node]:
@@ -67,18 +68,18 @@ class Fleet:
 
     def contents(self) -> list[Properties]:
         """All that is in the resource group."""
-        return list(self._azure.listing(f"{self.group_id}/resources", _RESOURCES))
+        return self._listing(f"{self.group_id}/resources", _RESOURCES)
 
     def settle(self, machines: Sequence[Machine], meanwhile: Meanwhile | None = None) -> Inventory:
         """Wait for what Azure is still doing to these, perhaps for a command that was cut off."""
         watched = {machine.resource_id.lower() for machine in machines}
-        deadline = time.monotonic() + OPERATION_SECONDS
+        deadline = Deadline(OPERATION_SECONDS)
         for looks in count():
             inventory = self.read()
             mine = (each for each in inventory.machines if each.resource_id.lower() in watched)
             if not any(map(is_changing, mine)):
                 break
-            if time.monotonic() > deadline:
+            if not deadline.left():
                 raise too_long()
             if meanwhile:
                 meanwhile()
@@ -86,16 +87,16 @@ class Fleet:
         return inventory
 
     def restart(self, nodes: Sequence[Node]) -> None:
-        self._on_nodes(self._sets.begin_restart, nodes)
+        self._on_nodes("restart", nodes)
 
     def redeploy(self, nodes: Sequence[Node]) -> None:
-        self._on_nodes(self._sets.begin_redeploy, nodes)
+        self._on_nodes("redeploy", nodes)
 
     def deallocate(self, nodes: Sequence[Node]) -> None:
-        self._on_nodes(self._sets.begin_deallocate, nodes)
+        self._on_nodes("deallocate", nodes)
 
     def start(self, nodes: Sequence[Node]) -> None:
-        self._on_nodes(self._sets.begin_start, nodes)
+        self._on_nodes("start", nodes)
 
     def reimage(self, nodes: Sequence[Node]) -> None:
         """Leaves them on the scale set's current model, image and custom data.
@@ -105,16 +106,16 @@ class Fleet:
         """
         before = {each["instanceId"]: each for each in self._instances()}
         behind = [n for n in nodes if not dig(before.get(n.instance_id), "latestModelApplied")]
-        self._on_nodes(self._sets.begin_update_instances, behind)
+        self._on_nodes("manualupgrade", behind)
         after = {each["instanceId"]: each for each in self._instances()} if behind else before
         rest = [n for n in nodes if _disk(before, n) == _disk(after, n)]
-        self._on_nodes(self._sets.begin_reimage, rest)
+        self._on_nodes("reimage", rest)
 
     def delete(self, nodes: Sequence[Node]) -> None:
         """Lowers the capacity with it. A node that is gone already is no error."""
         left = self._still_listed(nodes)
         try:
-            self._on_nodes(self._sets.begin_delete_instances, [n for n in left if not n.is_leaving])
+            self._on_nodes("delete", [n for n in left if not n.is_leaving])
             left = [node for node in left if node.is_leaving]
         except ArmError:
             # If a reply was lost, it is only the retry that Azure has refused.
@@ -160,13 +161,13 @@ class Fleet:
         self._in_turn(update)
 
     def deallocate_head(self) -> None:
-        self._run(self._machines.begin_deallocate, self._names.head)
+        self._act(self._head_id, "deallocate")
 
     def start_head(self) -> None:
-        self._run(self._machines.begin_start, self._names.head)
+        self._act(self._head_id, "start")
 
-    def _scale_set(self, expand: str = "") -> Properties:
-        scale_set = self._azure.read(self.scale_set_id, _COMPUTE, expand)
+    def _scale_set(self, query: Mapping[str, str] = {}) -> Properties:
+        scale_set = self._azure.read(self.scale_set_id, _COMPUTE, query)
         if scale_set is None:
             raise InputError(
                 f"there is no scale set {self._names.scale_set} in the resource group "
@@ -181,27 +182,30 @@ class Fleet:
         return [n for n in self.nodes() if (n.instance_id, n.vm_id) in wanted] if nodes else []
 
     def _instances(self) -> list[Properties]:
-        return self._children("virtualMachines", _COMPUTE, "instanceView")
+        return self._children("virtualMachines", _COMPUTE, {"$expand": "instanceView"})
 
-    def _children(self, kind: str, version: str, expand: str = "") -> list[Properties]:
+    def _children(self, kind: str, version: str, query: Mapping[str, str] = {}) -> list[Properties]:
         try:
-            return list(self._azure.listing(f"{self.scale_set_id}/{kind}", version, expand))
+            return self._listing(f"{self.scale_set_id}/{kind}", version, query)
         except ArmError as error:
             if means_absent(error.code):  # the Network API knows no set without instances
                 return []
             raise
 
-    def _on_nodes(self, begin: Callable[..., Any], nodes: Sequence[Node]) -> None:
+    def _listing(self, path: str, version: str, query: Mapping[str, str] = {}) -> list[Properties]:
+        return [flatten(entry) for entry in self._azure.listing(path, version, query)]
+
+    def _on_nodes(self, action: str, nodes: Sequence[Node]) -> None:
         if nodes:  # to Azure, none means all
             chosen = {"instanceIds": [node.instance_id for node in nodes]}
-            self._run(begin, self._names.scale_set, chosen)
+            self._act(self.scale_set_id, action, chosen)
 
     def _update(self, change: Properties, **how: Any) -> None:
         """A PATCH, so that what Azure never returns, such as custom data, stays."""
-        self._azure.run(self._sets.begin_update, self._group, self._names.scale_set, change, **how)
+        self._azure.run("PATCH", self.scale_set_id, _COMPUTE, change, **how)
 
-    def _run(self, begin: Callable[..., Any], *arguments: Any) -> None:
-        self._in_turn(lambda: self._azure.run(begin, self._group, *arguments))
+    def _act(self, resource_id: str, action: str, body: Properties | None = None) -> None:
+        self._in_turn(lambda: self._azure.run("POST", f"{resource_id}/{action}", _COMPUTE, body))
 
     def _in_turn(self, attempt: Callable[[], None]) -> None:
         """If another operation is in the way, wait for it, and start over from what it has left."""

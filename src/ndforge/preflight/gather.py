@@ -1,13 +1,12 @@
 """Ask Azure about regions, all questions at once."""
 
 import threading
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ndforge import catalogue
-from ndforge.arm.errors import ArmError
+from ndforge.arm.errors import ArmError, too_slow
 from ndforge.arm.properties import dig
 from ndforge.preflight.facts import MALFORMED, Offer, Quota, RegionFacts, offers_in, quotas_in
 from ndforge_node.findings import Finding, Status
@@ -26,7 +25,7 @@ class Question(threading.Thread, Generic[T]):
         super().__init__(daemon=True)
         self._azure = azure
         self._ask = ask
-        self._answer: T | ArmError = azure.too_slow()
+        self._answer: T | ArmError = too_slow(azure.deadline.seconds)
         self.start()
 
     def run(self) -> None:
@@ -39,7 +38,7 @@ class Question(threading.Thread, Generic[T]):
             self._answer = ArmError(cause, fix="try again, and check any proxy on the way")
 
     def answer(self) -> T | ArmError:
-        self.join(max(0.0, self._azure.deadline - time.monotonic()))
+        self.join(self._azure.deadline.left())
         return self._answer
 
 

@@ -1,0 +1,142 @@
+"""Where our requests must differ from the defaults of azure-core's pipeline."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from azure.core.exceptions import DecodeError
+from azure.core.pipeline import PipelineRequest, PipelineResponse
+from azure.core.pipeline.policies import BearerTokenCredentialPolicy, HTTPPolicy, RetryPolicy
+
+from ndforge.arm.errors import ArmError, too_slow
+from ndforge.arm.login import Login
+from ndforge.arm.replies import TRANSIENT_STATUSES, refusal, retry_after
+
+Request = PipelineRequest[Any]
+Response = PipelineResponse[Any, Any]
+Decoder = Callable[[bytes], dict[str, Any]]
+
+_SCOPE = "https://management.azure.com/.default"
+_RETRIES = 4
+_RETRY_SECONDS = 300
+_CONNECT_SECONDS = 10
+_READ_SECONDS = 120
+_SIGN_IN_FAILURE_SECONDS = 5
+_BODIES_AT_ONCE = 12
+
+
+class Deadline:
+    """The moment by which every request must have ended, counted from now."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._end = time.monotonic() + seconds
+
+    def left(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
+
+class Retry(RetryPolicy):
+    """Retries throttling, server errors and broken replies, and never pauses past the deadline."""
+
+    def __init__(self, deadline: Deadline | None) -> None:
+        counts = dict.fromkeys(("retry_connect", "retry_read", "retry_status"), _RETRIES)
+        super().__init__(retry_total=_RETRIES, retry_backoff_factor=0.25, **counts)
+        self._deadline = deadline
+
+    def configure_retries(self, options: dict[str, Any]) -> dict[str, Any]:
+        # Our writes bear repeating: each sets a value, or acts on machines that it names.
+        return super().configure_retries(options) | {
+            "methods": {"GET", "PATCH", "POST"},
+            "deadline": self._deadline or Deadline(_RETRY_SECONDS),
+        }
+
+    def is_retry(self, settings: dict[str, Any], response: Response) -> bool:
+        # The default also repeats a 403 that comes with a Retry-After header.
+        return response.http_response.status_code in TRANSIENT_STATUSES
+
+    def increment(self, settings: dict[str, Any], response: Any = None, error: Any = None) -> bool:
+        may_retry = super().increment(settings, response, error)
+        asked = None if error else retry_after(response.http_response)
+        settings["pause"] = self.get_backoff_time(settings) if asked is None else asked
+        return may_retry and settings["pause"] < settings["deadline"].left()
+
+    def sleep(self, settings: dict[str, Any], transport: Any, response: Any = None) -> None:
+        transport.sleep(settings["pause"])
+
+
+class SignIn(BearerTokenCredentialPolicy[Any, Any]):
+    """Lets one thread sign in while the others wait, as each attempt may start the Azure CLI."""
+
+    def __init__(self, login: Login) -> None:
+        super().__init__(login, _SCOPE)
+        self._login = login
+        self._subscription = ""
+        self._lock = threading.Lock()
+        self._failure: tuple[ArmError, Deadline] | None = None
+
+    def subscription(self) -> str:
+        with self._alone():
+            self._subscription = self._subscription or self._login.subscription()
+            return self._subscription
+
+    def on_request(self, request: Request) -> None:
+        # A plain-HTTP endpoint is a stand-in on loopback, and is never sent a token.
+        if request.http_request.url.startswith("https:"):
+            with self._alone():
+                super().on_request(request)
+
+    def on_challenge(self, request: Request, response: Response) -> bool:
+        """Renew a token that has expired before its time. No other 401 is cured by a new one."""
+        has_expired = refusal(response.http_response).code == "ExpiredAuthenticationToken"
+        if has_expired:
+            self.on_request(request)
+        return has_expired
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """A failure stands for a moment, so that the waiting threads do not each try again."""
+        with self._lock:
+            if self._failure and self._failure[1].left():
+                raise self._failure[0]
+            try:
+                yield
+            except ArmError as error:
+                self._failure = error, Deadline(_SIGN_IN_FAILURE_SECONDS)
+                raise
+
+
+class WholeReply(HTTPPolicy[Any, Any]):
+    """Reads and decodes the body within each attempt, so that a broken one is retried too.
+
+    A request names its decoder in the option `decoder`, and finds the result in `context["body"]`.
+    """
+
+    def __init__(self, deadline: Deadline | None) -> None:
+        self._deadline = deadline
+        self._reading = threading.Semaphore(_BODIES_AT_ONCE)
+
+    def send(self, request: Request) -> Response:
+        options = request.context.options
+        decoder = request.context.setdefault("decoder", options.pop("decoder", None))
+        seconds = self._deadline.left() if self._deadline else _READ_SECONDS
+        if self._deadline and not seconds:
+            raise too_slow(self._deadline.seconds)
+        options.update(
+            connection_timeout=min(_CONNECT_SECONDS, seconds), read_timeout=seconds, stream=True
+        )
+        response = self.next.send(request)
+        reply = response.http_response
+        if decoder is None or reply.status_code >= 300:
+            reply.read()
+            return response
+        # Every request waits for Azure at once, but only a few hold a body in memory.
+        with self._reading:
+            try:
+                response.context["body"] = decoder(b"".join(reply.iter_bytes()))
+            except msgspec.DecodeError as error:
+                raise DecodeError(f"it is cut short or malformed ({error})") from None
+        return response
