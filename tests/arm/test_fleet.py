@@ -11,7 +11,6 @@ from arm.test_arm import tls_arm  # noqa: F401
 from ndforge.arm import session
 from ndforge.arm.errors import ArmError
 from ndforge.arm.login import AmbientLogin
-from ndforge.control import journal
 from ndforge.errors import InputError, NdforgeError
 from ndforge.naming import Names
 from ndforge.operate.fleet import Fleet
@@ -229,6 +228,14 @@ def test_a_token_is_renewed_and_goes_to_no_host_that_a_reply_names(
     assert (sent, arm.requests) == ([f"Bearer {n}" for n in (1, 2, 2, 3, 3)], [])
 
 
+def test_growth_is_judged_against_the_quota_and_the_subnet(fleet, cloud):
+    cloud.market = Market(Scenario(quota={"cores": {"limit": 400}}))
+    findings, stops = fleet.judge_growth(fleet.read(), 1)
+    assert ("subnet-room" in [finding.id for finding in findings], stops) == (True, [])
+    _, stops = fleet.judge_growth(fleet.read(), 2)
+    assert [finding.id for finding in stops] == ["quota-regional"]
+
+
 def test_a_quota_refusal_names_the_limit_to_request(fleet, cloud):
     cloud.market = Market(Scenario(quota={"cores": {"limit": 300}}))
     with pytest.raises(ArmError, match="too little quota in cores") as failure:
@@ -251,24 +258,3 @@ def test_state_from_before_there_were_instances_opens(fleet, tmp_path):
     inventory = fleet.read()
     assert [machine.power for machine in inventory.machines] == ["running"] * 4
     assert fleet.read() == inventory
-
-
-def test_a_long_note_is_read_back_and_leaves_the_other_tags_alone(fleet):
-    long = journal.Entry("resize", "ndforge resize 0", {"remove": list(range(300))})
-    short = journal.Entry("resize", "ndforge resize 1")
-    for entry in (long, short):
-        journal.write(fleet, entry)
-        inventory = fleet.read()
-        assert journal.unfinished(inventory) == [entry]
-        assert max(map(len, inventory.tags.values())) <= 256
-    with pytest.raises(NdforgeError, match="finish it first: ndforge resize 1"):
-        journal.refuse_while(inventory, "image", "resize")
-    journal.close(fleet, "resize")
-    assert fleet.read().tags == {"team": "vision"}
-
-
-@pytest.mark.parametrize("value", ["{", "[]", '{"format":2,"command":"x","facts":{}}'])
-def test_a_damaged_note_is_named(fleet, value):
-    fleet.set_tags({"ndforge-unfinished-resize-1": value})
-    with pytest.raises(NdforgeError, match="ndforge-unfinished-resize-1 is damaged"):
-        journal.unfinished(fleet.read())

@@ -39,7 +39,7 @@ class Deadline:
         return max(0.0, self._end - time.monotonic())
 
 
-class Retry(RetryPolicy):
+class Retry(RetryPolicy[Any, Any]):
     """Retries throttling, server errors and broken replies, and never pauses past the deadline."""
 
     def __init__(self, deadline: Deadline | None) -> None:

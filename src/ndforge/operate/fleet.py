@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from ndforge.arm import ids
-from ndforge.arm.client import API_VERSIONS
+from ndforge.arm.client import API_VERSIONS, ArmClient
 from ndforge.arm.errors import ArmError, means_absent
 from ndforge.arm.login import Login
 from ndforge.arm.policies import Deadline
@@ -17,6 +17,9 @@ from ndforge.control.inventory import Inventory, Machine, Node
 from ndforge.errors import InputError, NdforgeError
 from ndforge.naming import Names
 from ndforge.operate.listing import head_in, nodes_in
+from ndforge.preflight.gather import DEADLINE_SECONDS
+from ndforge.preflight.growth import judge_growth
+from ndforge_node.findings import Finding
 
 _COMPUTE = API_VERSIONS["Microsoft.Compute"]
 _NETWORK = API_VERSIONS["Microsoft.Network"]
@@ -69,6 +72,11 @@ class Fleet:
     def contents(self) -> list[Properties]:
         """All that is in the resource group."""
         return self._listing(f"{self.group_id}/resources", _RESOURCES)
+
+    def judge_growth(self, inventory: Inventory, more: int) -> tuple[list[Finding], list[Finding]]:
+        """Preflight for `more` nodes: all findings, and those that stop the change."""
+        azure = ArmClient(self.login, seconds=DEADLINE_SECONDS)
+        return judge_growth(inventory.scale_set, more, azure, spot=inventory.is_spot)
 
     def settle(self, machines: Sequence[Machine], meanwhile: Meanwhile | None = None) -> Inventory:
         """Wait for what Azure is still doing to these, perhaps for a command that was cut off."""

@@ -70,7 +70,7 @@ def _entries(
             return {key: item.get(key) for key in ("resourceType", "name", "locations")}
         return item
 
-    text = _COLOUR.sub("", read_text(path, limit_mb=LIMIT_MB))
+    text = _COLOUR.sub("", read_text(path, limit_mb=LIMIT_MB, lossy=True))
     decoder = json.JSONDecoder(object_hook=slimmed)
     entries: list[Any] = []
     end, goes_on = 0, False
