@@ -38,6 +38,6 @@ def run(args: argparse.Namespace, host: Host) -> int:
             if args.json
             else rails.render(measured)
         )
-        print(_CLEAR_SCREEN * live + text, flush=True)
+        print(_CLEAR_SCREEN + text if live else text, flush=True)
         before, then = after, now
     return 0

@@ -12,6 +12,7 @@ from ndforge_node.errors import UsageError
 from ndforge_node.host import Host
 from ndforge_node.imds import DEFAULT_URL
 from ndforge_node.storage.base import DataError, Storage
+from ndforge_node.storage.blob import Blob, Identity
 from ndforge_node.storage.directory import Directory
 
 
@@ -40,9 +41,6 @@ def run(
 
 def _open(args: argparse.Namespace, host: Host) -> Storage:
     if "://" in args.storage:
-        # Imported late, as TLS and HTTP would slow the start of every directory command.
-        from ndforge_node.storage.blob import Blob, Identity
-
         return Blob(args.storage, Identity(args.imds), host, args.wait)
     # An unset variable, or a URL without its scheme, must not become a folder on the OS disk.
     if not args.storage or "?" in args.storage or ".blob.core." in args.storage:

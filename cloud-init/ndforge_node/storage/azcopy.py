@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from ndforge_node.storage.base import DataError, StorageError
+from ndforge_node.storage.base import DataError, HttpStatusError, StorageError
 
 
 def copy(source: str, target: str, *flags: str, sign_in: bool) -> None:
@@ -39,5 +39,10 @@ def copy(source: str, target: str, *flags: str, sign_in: bool) -> None:
             said = re.sub(r"\?\S+", "", (logs + done.stdout).decode(errors="replace"))
             failure = re.search(r"\w+LOADFAILED.*", said)
             cause = " ".join((failure[0] if failure else said[-600:]).split())
-            kind = DataError if "MD5 hash of the data" in cause else StorageError
-            raise kind(f"azcopy exited with {done.returncode}: {cause}")
+            message = f"azcopy exited with {done.returncode}: {cause}"
+            if "MD5 hash of the data" in cause:
+                raise DataError(message)
+            # azcopy retries outages itself, but not a role that has yet to take effect.
+            if re.search(r"\b403 ", cause):
+                raise HttpStatusError(403, message)
+            raise StorageError(message)

@@ -15,6 +15,12 @@ class StorageError(OSError):
     """Storage gave no answer. That says nothing about what it holds."""
 
 
+class HttpStatusError(StorageError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class DataError(Exception):
     """The data itself is missing or damaged."""
 

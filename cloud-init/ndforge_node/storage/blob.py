@@ -22,7 +22,7 @@ from ndforge_node.errors import UsageError
 from ndforge_node.host import Host
 from ndforge_node.imds import Imds, ImdsError
 from ndforge_node.storage import azcopy
-from ndforge_node.storage.base import StorageError, Stored, in_parallel
+from ndforge_node.storage.base import HttpStatusError, StorageError, Stored, in_parallel
 
 _Result = TypeVar("_Result")
 
@@ -139,7 +139,7 @@ class Blob:
                     code = error.headers["x-ms-error-code"]
                 if code in ("BlobNotFound", "BlobAlreadyExists", "ConditionNotMet"):
                     return None
-                raise StorageError(f"HTTP {error.code} {code}") from None
+                raise HttpStatusError(error.code, f"HTTP {error.code} {code}") from None
 
         return self._retry(send)
 
@@ -162,12 +162,15 @@ class Blob:
 
     def _patience(self, error: Exception) -> int:
         """How long this failure may take to pass by itself. A bad SAS or container never does."""
-        if isinstance(error, StorageError):
-            if self._signs_in and re.search(r"\b403 ", str(error)):
+        if isinstance(error, HttpStatusError):
+            if self._signs_in and error.status == 403:
                 return _ROLE_SECONDS
             # A token that ran out during a long upload is answered with 401.
-            passing = "5|408|429|401" if self._signs_in else "5|408|429"
-            return _OUTAGE_SECONDS if re.match(f"HTTP ({passing})", str(error)) else 0
+            expired = self._signs_in and error.status == 401
+            is_transient = expired or error.status in (408, 429) or error.status >= 500
+            return _OUTAGE_SECONDS if is_transient else 0
+        if isinstance(error, StorageError):
+            return 0
         if isinstance(error, ImdsError):
             return _ROLE_SECONDS
         reason = getattr(error, "reason", error)
