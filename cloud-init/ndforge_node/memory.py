@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ndforge_node import store
-from ndforge_node.checks.ib_counters import History
-from ndforge_node.findings import Finding, Status
+from ndforge_node.checks.base import CounterHistory
+from ndforge_node.findings import Finding
 from ndforge_node.host import Host
 
 _COUNTERS = "counters.json"
 _SCRATCH = "scratch.json"
 
 
-def counters(state_dir: Path, host: Host) -> History:
+def counters(state_dir: Path, host: Host) -> CounterHistory:
     readings = (store.read_fresh(state_dir / _COUNTERS, host) or {}).get("readings")
     return readings if isinstance(readings, list) else []
 
 
-def save_counters(history: History, state_dir: Path, host: Host) -> None:
+def save_counters(history: CounterHistory, state_dir: Path, host: Host) -> None:
     store.write_stamped(state_dir / _COUNTERS, {"readings": history}, host)
 
 
@@ -28,6 +28,6 @@ def scratch_declined(state_dir: Path, host: Host) -> str | None:
 
 
 def save_scratch(findings: Sequence[Finding], state_dir: Path, host: Host) -> None:
-    """A warning on the mount itself means that there was nothing of ours to mount."""
-    reasons = [f.message for f in findings if f.id == "scratch" and f.status is Status.WARN]
+    """Note whether mounting was declined, with the message that the gate is to repeat."""
+    reasons = [f.message for f in findings if f.facts.get("declined")]
     store.write_stamped(state_dir / _SCRATCH, {"declined": reasons[0] if reasons else None}, host)

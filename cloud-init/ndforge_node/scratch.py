@@ -121,10 +121,10 @@ def _provide(host: Host, inventory: Inventory, path: str, *, all_here: bool) -> 
         is_device = mount.source.startswith("/dev/") and "[" not in mount.source
         if is_device and disks.probe(host, mount.source) == _OUR_FILESYSTEM:
             return passed("scratch", path, f"{mount.source} is already mounted")
-        return warned("scratch", path, f"{mount.source} is mounted here", elsewhere)
+        return warned("scratch", path, f"{mount.source} is mounted here", elsewhere, declined=True)
     if not (inventory.members or inventory.formatted or inventory.blank):
         fix = "free a disk, or mount your own array here"
-        return warned("scratch", path, "not mounted: no local disk is free", fix)
+        return warned("scratch", path, "not mounted: no local disk is free", fix, declined=True)
     if host.names(path):
         fix = f"run `umount {path}; chattr -i {path}` and move them, or {elsewhere}"
         raise _RefusalError("mounting would hide the files here", fix=fix)

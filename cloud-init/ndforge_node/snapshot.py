@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from ndforge_node import gate, store
 from ndforge_node.checks import kernel_log
+from ndforge_node.checks.base import Memory
 from ndforge_node.findings import Finding
 from ndforge_node.host import Host, ToolError, ToolExitError, ToolHungError
 from ndforge_node.rules import Rules
@@ -80,7 +81,7 @@ class _Recorder(Host):
 
 
 def save(
-    file: IO[bytes], host: Host, expected: Expected, rules: Rules, memory: gate.Memory
+    file: IO[bytes], host: Host, expected: Expected, rules: Rules, memory: Memory
 ) -> list[Finding]:
     """Write a .tar.gz, and return the gate's findings."""
     recorder = _Recorder(host)

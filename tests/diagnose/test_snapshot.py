@@ -8,7 +8,8 @@ import pytest
 
 from diagnose.pastes import BOOT, H100, diagnosis, problems, verdict, xid
 from ndforge.errors import InputError
-from ndforge_node import gate, snapshot
+from ndforge_node import snapshot
+from ndforge_node.checks.base import Memory
 from ndforge_node.events import Schedule
 from ndforge_node.host import ToolExitError, ToolHungError
 from ndforge_node.rules import Rules
@@ -31,7 +32,7 @@ def node(tmp_path):
 def save(host, gpus=8):
     file = BytesIO()
     expected = Expected(gpus=gpus, ib_ports=8, ib_rate_gbps=400, nvlinks=18)
-    findings = snapshot.save(file, host, expected, Rules(), gate.Memory(Schedule()))
+    findings = snapshot.save(file, host, expected, Rules(), Memory(Schedule()))
     return file.getvalue(), findings
 
 

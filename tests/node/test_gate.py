@@ -13,8 +13,7 @@ from http.client import HTTPConnection
 import pytest
 
 from ndforge_node import cli, events, memory, verdict
-from ndforge_node import gate as gate_module
-from ndforge_node.checks import nvidia, nvlink
+from ndforge_node.checks import base, nvidia, nvlink
 from ndforge_node.checks.outcomes import warned
 from ndforge_node.commands import common
 from ndforge_node.health import HealthServer
@@ -209,7 +208,8 @@ def test_dma_buf_serves_for_gpudirect(gate, host):
 
 def test_scratch_that_was_left_to_someone_else_only_warns(gate, host):
     host.write("/proc/self/mounts", "")
-    memory.save_scratch([warned("scratch", "/scratch", "no disk is free")], common.STATE_DIR, host)
+    declined = warned("scratch", "/scratch", "no disk is free", declined=True)
+    memory.save_scratch([declined], common.STATE_DIR, host)
     assert verdicts(gate()) == [("scratch", "warn")]
 
 
@@ -250,7 +250,7 @@ def test_a_hung_sysfs_read_cannot_hang_it_either(gate, host, monkeypatch):
         return read(path)
 
     monkeypatch.setattr(host, "read", read_or_hang)
-    monkeypatch.setattr(gate_module, "_GRACE_SECONDS", 1)
+    monkeypatch.setattr(base, "GRACE_SECONDS", 0)
     try:
         assert gate("--timeout", 1) == [("probe", "fail", "InfiniBand", "reboot")]
     finally:

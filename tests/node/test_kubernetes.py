@@ -15,7 +15,7 @@ from ndforge_node.kubernetes import cli, gates, mig
 from ndforge_node.kubernetes.agent import Agent
 from ndforge_node.kubernetes.api import ApiError, ConflictError
 from ndforge_node.kubernetes.machine import MountedHost
-from ndforge_node.kubernetes.node import MANAGER, RECORD, Node, Record
+from ndforge_node.kubernetes.node import MANAGER, RECORD, KubernetesNode, Record
 from ndforge_node.rules import Rules
 from ndforge_node.settings import Expected
 from node import hardware
@@ -42,7 +42,7 @@ class FakeApi:
         self.calls += 1
         if self.is_down:
             raise ApiError("down")
-        return Node.parse({"metadata": self.metadata, "spec": self.spec})
+        return KubernetesNode.parse({"metadata": self.metadata, "spec": self.spec})
 
     def patch(self, changes):
         self.calls += 1

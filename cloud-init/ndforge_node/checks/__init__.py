@@ -1,1 +1,1 @@
-"""The gate's checks. Each gathers plain facts, then judges them without I/O."""
+"""The gate's checks, which `gate.CHECKS` lists, and the parsers and judges that they share."""

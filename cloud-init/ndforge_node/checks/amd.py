@@ -77,7 +77,7 @@ def judge_ecc(gpus: Sequence[Gpu]) -> list[Finding]:
 def _judge_gpu(gpu: Gpu) -> Iterator[Finding]:
     if gpu.uncorrectable:
         message = f"uncorrected ECC errors: {gpu.uncorrectable}"
-        yield failed("gpu-ecc", gpu.name, message, Action.REBOOT)
+        yield failed("gpu-ecc", gpu.name, message, Action.REBOOT, persistent=True)
     elif gpu.uncorrectable is None:
         yield unknown(
             "gpu-ecc", gpu.name, "it reports no ECC counters", "check that ECC is enabled"

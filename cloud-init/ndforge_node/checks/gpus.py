@@ -1,14 +1,17 @@
-"""Run the GPU vendor's tool, and judge what it says. A missing or hung tool is never a pass."""
+"""The GPU check: run the vendor's tool, and judge what it says. No answer is never a pass."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from ndforge_node.checks import amd, nvidia, nvlink, pci
+from ndforge_node.checks.base import Check, Inspection, Probe
 from ndforge_node.checks.outcomes import failed, unknown, warned
-from ndforge_node.findings import Action, Finding
-from ndforge_node.host import Host, ToolError, ToolExitError, ToolHungError
+from ndforge_node.findings import Action, Fact, Finding
+from ndforge_node.host import Host, ToolError, ToolExitError, ToolHungError, ToolMissingError
 from ndforge_node.rules import Rules
 from ndforge_node.settings import Expected
 
@@ -18,35 +21,79 @@ T = TypeVar("T")
 _REFUSALS = {"nvidia-smi": (2, 3, 4), "amd-smi": (2,)}
 _FABRIC_NVLINKS = 18  # GPUs with this many register with a fabric manager
 _NVIDIA_BEYOND_REPAIR = (8, 14)  # a power cable, and a corrupt infoROM
+_INFOROM = re.compile(r"\binforom\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class NvidiaReadings:
+    """A finding stands in for the answer of a query that gave none."""
+
+    gpus: list[nvidia.Gpu] | Finding
+    links: list[nvlink.Links] | Finding | None
+    bus: list[pci.Device]
+
+
+@dataclass(frozen=True)
+class AmdReadings:
+    gpus: list[amd.Gpu] | Finding
+    links: dict[str, list[str]] | Finding
+    bus: list[pci.Device]
+
+
+def _gather(node: Inspection) -> NvidiaReadings | AmdReadings:
+    def start(argv: Sequence[str], parse: Callable[[str], T]) -> Probe[T | Finding]:
+        return node.start(argv[0], lambda: ask(node.host, argv, parse, node.rules))
+
+    if node.expected.gpu_vendor == "amd":
+        ecc = start(amd.ECC_QUERY, amd.parse_metrics)
+        xgmi = start(amd.TOPOLOGY_QUERY, amd.parse_topology)
+        return AmdReadings(ecc.result(), xgmi.result(), node.bus.result())
+    gpus = start(nvidia.QUERY, nvidia.parse)
+    links = start(nvlink.QUERY, nvlink.parse).result() if node.expected.nvlinks else None
+    return NvidiaReadings(gpus.result(), links, node.bus.result())
+
+
+def _judge(readings: NvidiaReadings | AmdReadings, node: Inspection) -> list[Finding]:
+    if isinstance(readings, AmdReadings):
+        return _judge_amd(readings, node.expected)
+    return _judge_nvidia(readings, node.expected, node.rules)
+
+
+CHECK = Check("GPUs", _gather, _judge)
 
 
 def ask(host: Host, argv: Sequence[str], parse: Callable[[str], T], rules: Rules) -> T | Finding:
+    """The tool's parsed answer, or a finding that says why there is none."""
     tool = argv[0]
     try:
         return parse(host.run(*argv, timeout=rules.tool_timeout_seconds))
     except ToolHungError as error:
-        return failed("gpu-tool", tool, str(error), Action.REBOOT)
+        return failed("gpu-tool", tool, str(error), Action.REBOOT, tool=tool, no_answer="hung")
     except ToolError as error:
         if isinstance(error, ToolExitError) and error.code not in _REFUSALS[tool]:
-            broken = tool == "nvidia-smi" and error.code in _NVIDIA_BEYOND_REPAIR
-            return failed("gpu-tool", tool, str(error), Action.REPLACE if broken else Action.REBOOT)
-        problem = str(error)
+            return _tool_failure(tool, error)
+        message = str(error)
+        why = "missing" if isinstance(error, ToolMissingError) else "refused"
     except ValueError as error:
-        problem = f"its output cannot be read: {error}"
+        message, why = f"its output cannot be read: {error}", "unreadable"
     fix = f"check that `{' '.join(argv)}` works; the HPC image has the driver and this tool"
-    return unknown("gpu-tool", tool, problem, fix)
+    return unknown("gpu-tool", tool, message, fix, tool=tool, no_answer=why)
 
 
-def judge_nvidia(
-    gpus: list[nvidia.Gpu] | Finding,
-    links: list[nvlink.Links] | Finding | None,
-    bus: Sequence[pci.Device],
-    expected: Expected,
-    rules: Rules,
-) -> list[Finding]:
+def _tool_failure(tool: str, error: ToolExitError) -> Finding:
+    broken = tool == "nvidia-smi" and error.code in _NVIDIA_BEYOND_REPAIR
+    facts: dict[str, Fact] = {"tool": tool, "no_answer": "error", "exit_code": error.code}
+    if _INFOROM.search(error.everything):
+        facts["cause"] = "inforom"
+    action = Action.REPLACE if broken else Action.REBOOT
+    return failed("gpu-tool", tool, str(error), action, "", **facts)
+
+
+def _judge_nvidia(readings: NvidiaReadings, expected: Expected, rules: Rules) -> list[Finding]:
+    gpus, links = readings.gpus, readings.links
     if isinstance(gpus, Finding):
         return [gpus]
-    on_bus = [device.address for device in bus if device.kind == "nvidia"]
+    on_bus = [device.address for device in readings.bus if device.kind == "nvidia"]
     findings = [
         pci.judge_count(len(gpus), expected.gpus),
         *pci.judge_bus(on_bus, [gpu.address for gpu in gpus]),
@@ -78,17 +125,13 @@ def _judge_nvlinks(
     return findings + (nvlink.judge(whole, expected) if len(partitioned) < len(gpus) else [])
 
 
-def judge_amd(
-    gpus: list[amd.Gpu] | Finding,
-    links: dict[str, list[str]] | Finding,
-    bus: Sequence[pci.Device],
-    expected: Expected,
-) -> list[Finding]:
+def _judge_amd(readings: AmdReadings, expected: Expected) -> list[Finding]:
+    gpus, links = readings.gpus, readings.links
     if isinstance(gpus, Finding):
         return [gpus]
     findings = [pci.judge_count(len(gpus), expected.gpus), *amd.judge_ecc(gpus)]
     # Partitioning multiplies what the tool shows, so the bus is counted too.
-    on_bus = sum(device.kind == "amd" for device in bus)
+    on_bus = sum(device.kind == "amd" for device in readings.bus)
     if expected.gpus and 0 < on_bus < expected.gpus:
         message = f"it shows {on_bus} GPUs, {expected.gpus} expected"
         findings.append(failed("gpu-bus", "PCI bus", message, Action.REBOOT, gpu_lost=True))

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
+from ndforge_node.checks.base import CounterHistory
 from ndforge_node.checks.infiniband import ERROR_COUNTERS, Port
 from ndforge_node.checks.outcomes import failed, or_passed, warned
 from ndforge_node.findings import Action, Finding
 from ndforge_node.rules import Rules
-
-# Readings of this boot, oldest first: {"uptime": seconds, "ports": {name: {counter: value}}}.
-History = Sequence[Mapping[str, Any]]
 
 # A counter stops at the top of its 8 or 16 bits, and shows no rise from then on.
 _TOP = {"link_downed": 255, "link_error_recovery": 255}
 _TOP_OF_OTHERS = 65_535
 
 
-def remember(history: History, ports: Sequence[Port], now: float, rules: Rules) -> History:
+def remember(
+    history: CounterHistory, ports: Sequence[Port], now: float, rules: Rules
+) -> CounterHistory:
     """Add a reading, and drop those that the window no longer needs."""
     reading = {
         port.name: {name: port.counters[name] for name in ERROR_COUNTERS if name in port.counters}
@@ -28,12 +27,11 @@ def remember(history: History, ports: Sequence[Port], now: float, rules: Rules) 
         history = [*history, {"uptime": now, "ports": reading}]
     # A reading holds until the next, so the last one before the window is its starting value.
     start = now - rules.counter_window_seconds
-    return history[
-        max((i for i, each in enumerate(history) if each["uptime"] <= start), default=0) :
-    ]
+    first = max((i for i, each in enumerate(history) if each["uptime"] <= start), default=0)
+    return history[first:]
 
 
-def judge(ports: Sequence[Port], history: History, rules: Rules) -> list[Finding]:
+def judge(ports: Sequence[Port], history: CounterHistory, rules: Rules) -> list[Finding]:
     """`history` ends with the present reading."""
     when = f"within {rules.counter_window_seconds / 3600:g} h"
     problems = []
@@ -45,11 +43,8 @@ def judge(ports: Sequence[Port], history: History, rules: Rules) -> list[Finding
     if unread := [port.name for port in ports if "link_downed" not in port.counters]:
         fix = "flaps and errors there go unseen"
         problems.append(warned("ib-errors", ", ".join(unread), "no counters can be read", fix))
-    return (
-        or_passed(problems, "ib-errors", "InfiniBand ports", f"no new errors {when}")
-        if ports
-        else []
-    )
+    summary = f"no new errors {when}"
+    return or_passed(problems, "ib-errors", "InfiniBand ports", summary) if ports else []
 
 
 def _rise(values: Sequence[int]) -> int:

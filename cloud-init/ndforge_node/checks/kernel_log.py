@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
-from dataclasses import replace
+from functools import partial
 
 from ndforge_node.checks import pci
+from ndforge_node.checks.base import Check, Inspection
 from ndforge_node.checks.outcomes import failed, or_passed, unknown, warned
-from ndforge_node.findings import Action, Finding, Status
-from ndforge_node.host import Host, ToolError, ToolHungError
+from ndforge_node.findings import Action, Fact, Finding, Status
+from ndforge_node.host import ToolError, ToolHungError
 from ndforge_node.rules import Rules
 
 # The ring buffer forgets old lines and the journal may be off, so both are read.
@@ -38,20 +39,21 @@ _GARBLED_XID = re.compile(r"(NVRM: |S)Xid\b")
 _SXID_DETAILS = re.compile(r"\s*(Data \{|Severity \d)")
 _FATAL = re.compile(r"(?<![\w-])Fatal\b")
 _NEW_RECOVERY = re.compile(r"to 0x\w+ \((.*?)\)")
-_AMD_ERRORS = [
-    (
-        re.compile(r"\b[1-9]\d* (?:new )?uncorrectable hardware errors? detected"),
+# For each cause: its class, its description, and how the driver logs it.
+_AMD_ERRORS = {
+    "uncorrectable": (
         "reboot",
         "an uncorrectable hardware error",
+        r"\b[1-9]\d* (?:new )?uncorrectable hardware errors? detected",
     ),
-    (re.compile(r"GPU reset\S* failed|ASIC reset failed"), "reboot", "a failed GPU reset"),
-    (re.compile(r"GPU reset begin"), "warn", "a GPU reset"),
-    (
-        re.compile(r"\b[1-9]\d* (?:new )?deferred hardware errors?|[Pp]oison (is )?c"),
+    "reset-failed": ("reboot", "a failed GPU reset", r"GPU reset\S* failed|ASIC reset failed"),
+    "reset": ("warn", "a GPU reset", "GPU reset begin"),
+    "deferred": (
         "warn",
         "a deferred memory error",
+        r"\b[1-9]\d* (?:new )?deferred hardware errors?|[Pp]oison (is )?c",
     ),
-]
+}
 _PCI_ADDRESS = re.compile(r"\b[0-9A-Fa-f]{4}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}(?:\.\d)?")
 _CARRIER = re.compile(r"\b(ib\w+): [Ll]ost carrier")
 # The kernel's banner has a log's prefix, unlike a pasted /proc/version.
@@ -62,31 +64,37 @@ _ABRIDGED_LINES = 20_000
 _CLEARS = "restart the node, which also clears this finding; if the error returns, redeploy it"
 
 
-def read(host: Host, argv: tuple[str, ...], rules: Rules) -> str | ToolError:
-    try:
-        return host.run(*argv, timeout=rules.tool_timeout_seconds)
-    except ToolError as error:
-        return error
+def _gather(node: Inspection) -> list[str | ToolError]:
+    def read(argv: tuple[str, ...]) -> str | ToolError:
+        try:
+            return node.host.run(*argv, timeout=node.rules.tool_timeout_seconds)
+        except ToolError as error:
+            return error
+
+    probes = [node.start(argv[0], partial(read, argv)) for argv in SOURCES]
+    return [probe.result() for probe in probes]
 
 
-def judge_sources(logs: Iterable[str | ToolError], rules: Rules) -> list[Finding]:
+def _judge_sources(logs: list[str | ToolError], node: Inspection) -> list[Finding]:
     """Each of SOURCES covers this boot alone."""
-    logs = list(logs)
     texts = [
         log for log in logs if isinstance(log, str) and log.strip() not in ("", "-- No entries --")
     ]
     if not texts:
         why = "; ".join(str(log) for log in logs if isinstance(log, ToolError)) or "it is empty"
         return [unknown("gpu-xid", "kernel log", f"it cannot be read: {why}", "run as root")]
-    problems = (finding for text in texts for finding in _problems(text.splitlines(), rules))
+    problems = (finding for text in texts for finding in _problems(text.splitlines(), node.rules))
     # The other source may have forgotten the very line that matters.
     hung = (log for log in logs if isinstance(log, ToolHungError))
     unread = [unknown("gpu-xid", "kernel log", str(log), "check the journal") for log in hung]
     return _or_clean([*dict.fromkeys(problems), *unread])
 
 
+CHECK = Check("kernel log", _gather, _judge_sources)
+
+
 def abridged(text: str, rules: Rules) -> str:
-    """A log's end, and before that only the lines that can make a finding."""
+    """The log's last lines, and of the earlier ones only those that can make a finding."""
 
     def matters(line: str) -> bool:
         xid = _XID.search(line)
@@ -126,8 +134,12 @@ def _problems(lines: Iterable[str], rules: Rules) -> list[Finding]:
 
 
 def _past(finding: Finding, when: str) -> Finding:
-    message = f"{finding.message}, {when}"
-    return warned(finding.id, finding.subject, message, "redeploy the node if it returns")
+    """The same error as a warning, since it no longer affects the node."""
+    message, fix = f"{finding.message}, {when}", "redeploy the node if it returns"
+    facts = {
+        name: finding.facts[name] for name in ("xid", "sxid", "cause") if name in finding.facts
+    }
+    return warned(finding.id, finding.subject, message, fix, **facts)
 
 
 class _Boot:
@@ -157,19 +169,19 @@ class _Boot:
             if address := _PCI_ADDRESS.search(line):
                 self._last_gpu = f"GPU {pci.address(address[0])}"
             if "fallen off the bus" in line:
-                self._add("reboot", self._last_gpu, "a fall off the bus")
+                self._add("reboot", self._last_gpu, "a fall off the bus", cause="off-bus")
             if "RmInitAdapter failed" in line:
-                self._add("reboot", self._last_gpu, "that the GPU failed to start")
-            for pattern, kind, what in _AMD_ERRORS if "amdgpu" in line else ():
-                if pattern.search(line):
-                    self._add(kind, self._last_gpu, what)
+                self._add("reboot", self._last_gpu, "that the GPU failed to start", cause="init")
+            for cause, (kind, what, pattern) in _AMD_ERRORS.items():
+                if "amdgpu" in line and re.search(pattern, line):
+                    self._add(kind, self._last_gpu, what, cause=cause)
 
     def _read_xid(self, label: str, address: str, digits: str, detail: str) -> None:
         code, where = int(digits), pci.address(address)
         if label == "SXid":
             if _FATAL.search(detail) or "Non-fatal" in detail:
                 kind = "reboot" if _FATAL.search(detail) else "warn"
-                self._add(kind, f"NVSwitch {where}", f"SXid {code}")
+                self._add(kind, f"NVSwitch {where}", f"SXid {code}", sxid=code)
             elif not _SXID_DETAILS.match(detail):
                 self._found[_GARBLED] = None
             return
@@ -178,7 +190,7 @@ class _Boot:
             self._recovered(f"GPU {where}")
         else:
             kind = self._rules.xids.get(str(code)) or _xid_class(code, detail)
-            self._add(kind, f"GPU {where}", f"Xid {code}")
+            self._add(kind, f"GPU {where}", f"Xid {code}", xid=code)
 
     def _recovered(self, gpu: str) -> None:
         self._found = {
@@ -188,13 +200,14 @@ class _Boot:
             for each in self._found
         }
 
-    def _add(self, kind: str, device: str, error: str) -> None:
+    def _add(self, kind: str, device: str, error: str, **facts: Fact) -> None:
         message = f"the kernel logged {error}"
         if kind == "warn":
-            self._found[warned("gpu-xid", device, message)] = None
+            self._found[warned("gpu-xid", device, message, "", **facts)] = None
         elif kind != "ignore":
-            finding = failed("gpu-xid", device, message, Action(kind), gpu_lost=kind == "reboot")
-            self._found[finding if kind == "replace" else replace(finding, fix=_CLEARS)] = None
+            facts.update(persistent=True, gpu_lost=kind == "reboot")
+            fix = "" if kind == "replace" else _CLEARS
+            self._found[failed("gpu-xid", device, message, Action(kind), fix, **facts)] = None
 
     def findings(self) -> list[Finding]:
         counts = {name: _most_in_a_day(hours) for name, hours in self._carrier_losses.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ndforge_node.checks.base import Check
 from ndforge_node.checks.outcomes import failed, or_passed, unknown, warned
 from ndforge_node.events import Event, Schedule
 from ndforge_node.findings import Action, Finding
@@ -23,6 +24,10 @@ def judge(schedule: Schedule | None) -> list[Finding]:
         fix = "look at the metadata service's scheduledevents document"
         findings.append(unknown(_ID, _SUBJECT, message, fix))
     return or_passed(findings, _ID, _SUBJECT, "none for this VM")
+
+
+# The watcher has asked Azure already, so gathering is only a look at what it left.
+CHECK = Check(_SUBJECT, lambda node: node.memory.schedule, lambda schedule, _: judge(schedule))
 
 
 def _judge_event(event: Event) -> Finding:

@@ -3,22 +3,47 @@
 from __future__ import annotations
 
 import posixpath
+from dataclasses import dataclass
 
+from ndforge_node.checks.base import Check, Inspection
 from ndforge_node.checks.outcomes import failed, passed, unknown, warned
 from ndforge_node.findings import Action, Finding
-from ndforge_node.host import Host, ToolError, ToolHungError
+from ndforge_node.host import ToolError, ToolExitError, ToolHungError
 
 MOUNTS = "/proc/self/mounts"
 
 
-def check(host: Host, path: str, declined: str | None, timeout: float) -> Finding:
+@dataclass(frozen=True)
+class Readings:
+    path: str
+    mounts: str | None = None
+    failure: ToolError | None = None  # set if the filesystem no longer answers
+
+
+def _gather(node: Inspection) -> Readings | None:
+    path = node.expected.scratch_path
+    if not path:
+        return None
     # An array that loses a disk stays in the list of mounts, and answers with errors.
     try:
-        host.run("stat", "--", path, timeout=timeout)
+        node.host.run("stat", "--", path, timeout=node.rules.tool_timeout_seconds)
     except ToolError as error:
-        if isinstance(error, ToolHungError) or "Input/output error" in str(error):
-            return failed("scratch", path, f"its filesystem is dead: {error}", Action.REPLACE)
-    return judge(host.read(MOUNTS), posixpath.normpath(path), declined)
+        is_eio = isinstance(error, ToolExitError) and "Input/output error" in error.everything
+        if is_eio or isinstance(error, ToolHungError):
+            return Readings(path, failure=error)
+    return Readings(posixpath.normpath(path), node.host.read(MOUNTS))
+
+
+def _judge_readings(readings: Readings | None, node: Inspection) -> list[Finding]:
+    if readings is None:
+        return []
+    if readings.failure:
+        message = f"its filesystem is dead: {readings.failure}"
+        return [failed("scratch", readings.path, message, Action.REPLACE)]
+    return [judge(readings.mounts, readings.path, node.memory.scratch_declined)]
+
+
+CHECK = Check("scratch", _gather, _judge_readings)
 
 
 def judge(mounts: str | None, path: str, declined: str | None) -> Finding:
@@ -34,7 +59,7 @@ def judge(mounts: str | None, path: str, declined: str | None) -> Finding:
         if source.startswith("/dev/"):
             return passed("scratch", path, f"{source} is mounted")
         declined = f"{source} is mounted here, and it is no local disk"
-    if declined:
+    if declined is not None:
         return warned("scratch", path, declined, "see `journalctl -u ndforge-nvme`")
     fix = "see `journalctl -u ndforge-nvme`, then restart the node"
     return failed("scratch", path, "the NVMe disks are not mounted here", Action.REBOOT, fix)

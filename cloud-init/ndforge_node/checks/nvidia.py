@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 from ndforge_node.checks import pci
 from ndforge_node.checks.outcomes import failed, passed, unknown, warned
-from ndforge_node.findings import Action, Finding
+from ndforge_node.findings import Action, Fact, Finding
 from ndforge_node.rules import Rules
 
 QUERY = ("nvidia-smi", "-q", "-x")
@@ -108,7 +108,9 @@ def judge(
     # Older drivers know no recovery actions.
     if any(gpu.text(path) for gpu in sound for path in (_RECOVERY, *_OLDER_RECOVERY)):
         checks.append(("gpu-recovery", "no recovery action due", _recovery))
-    for finding_id, all_clear, check in checks if sound else ():
+    if not sound:
+        return findings
+    for finding_id, all_clear, check in checks:
         problems = [finding for gpu in sound for finding in check(gpu)]
         findings += problems or [passed(finding_id, "GPUs", f"{len(sound)} with {all_clear}")]
     return findings + (_fabric(sound, rack_scale) if has_fabric else [])
@@ -135,9 +137,9 @@ def _ecc(gpu: Gpu) -> Iterator[Finding]:
     errors = sum(count or 0 for count in counts.values())
     if gpu.flag("ecc_errors/aggregate/sram_threshold_exceeded"):
         message = "its SRAM errors are past NVIDIA's lifetime threshold"
-        yield failed("gpu-ecc", gpu.name, message, Action.REPLACE)
+        yield _persistent("gpu-ecc", gpu, message, Action.REPLACE)
     elif errors:
-        yield failed("gpu-ecc", gpu.name, f"uncorrected ECC errors: {errors}", Action.RESET)
+        yield _persistent("gpu-ecc", gpu, f"uncorrected ECC errors: {errors}", Action.RESET)
     elif None in counts.values() or not counts.keys() & memory:
         yield _hidden(gpu, "gpu-ecc", "ECC counters", "check that ECC is enabled")
     elif gpu.has_mig and not counts.keys() & sram:
@@ -157,14 +159,21 @@ def _remaps(gpu: Gpu, rules: Rules) -> Iterator[Finding]:
     ]
     repairs = [gpu.flag(f"ecc_errors/{unit}_repair_pending") for unit in ("channel", "tpc")]
     if failure or gpu.flag("ecc_errors/unrepairable_memory"):
-        yield failed("gpu-remap", gpu.name, "a memory repair has failed", Action.REPLACE)
+        yield _persistent(
+            "gpu-remap", gpu, "a memory repair has failed", Action.REPLACE, cause="remap"
+        )
     elif rows > rules.max_remapped_rows:
         message = f"{rows} rows are remapped after uncorrected errors"
-        yield failed("gpu-remap", gpu.name, message, Action.REPLACE)
+        yield _persistent("gpu-remap", gpu, message, Action.REPLACE, cause="remap")
     elif any(pending + repairs):
-        yield failed("gpu-remap", gpu.name, "a memory repair waits for a reset", Action.RESET)
-    elif pending == [None] * 3 or (pending[0] is not None and failure is None):
+        yield _persistent("gpu-remap", gpu, "a memory repair waits for a reset", Action.RESET)
+    elif set(pending) == {None} or (pending[0] is not None and failure is None):
         yield _hidden(gpu, "gpu-remap", "row remaps", _UPDATE)
+
+
+def _persistent(finding_id: str, gpu: Gpu, message: str, action: Action, **facts: Fact) -> Finding:
+    """A failure that no waiting will cure."""
+    return failed(finding_id, gpu.name, message, action, "", persistent=True, **facts)
 
 
 def _hidden(gpu: Gpu, finding_id: str, what: str, fix: str) -> Finding:
@@ -177,23 +186,23 @@ def _recovery(gpu: Gpu) -> Iterator[Finding]:
     action = gpu.text(_RECOVERY)
     if action not in (None, "None"):
         needed = Action.REBOOT if "reboot" in str(action).lower() else Action.RESET
-        yield failed("gpu-recovery", gpu.name, f"the driver asks for: {action}", needed)
+        yield _persistent("gpu-recovery", gpu, f"the driver asks for: {action}", needed)
     elif any(map(gpu.flag, _OLDER_RECOVERY)):
-        yield failed("gpu-recovery", gpu.name, "the driver asks for a reset", Action.RESET)
+        yield _persistent("gpu-recovery", gpu, "the driver asks for a reset", Action.RESET)
     elif not any(map(gpu.text, (_RECOVERY, *_OLDER_RECOVERY))):
         yield _hidden(gpu, "gpu-recovery", "recovery action", _UPDATE)
 
 
 def _slowdown(gpu: Gpu) -> Iterator[Finding]:
     # The software power cap is how a healthy GPU runs flat out.
-    for reason, cause in [
-        ("hw_power_brake_slowdown", "the host's power brake"),
-        ("hw_thermal_slowdown", "heat"),
-        ("hw_slowdown", "power or heat"),
+    for reason, cause, described in [
+        ("hw_power_brake_slowdown", "power-brake", "the host's power brake"),
+        ("hw_thermal_slowdown", "heat", "heat"),
+        ("hw_slowdown", "power-or-heat", "power or heat"),
     ]:
         if gpu.flag(_REASON + reason):
-            message = f"its clocks are cut by half or more, through {cause}"
-            yield failed("gpu-slowdown", gpu.name, message, Action.REPLACE)
+            message = f"its clocks are cut by half or more, through {described}"
+            yield failed("gpu-slowdown", gpu.name, message, Action.REPLACE, cause=cause)
             return
     if gpu.flag(f"{_REASON}sw_thermal_slowdown"):
         yield warned("gpu-slowdown", gpu.name, "the driver lowers its clocks to keep it cool")

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from ndforge_node.checks import pci
+from ndforge_node.checks.base import Check, Inspection
 from ndforge_node.checks.outcomes import failed, or_passed, passed, warned
 from ndforge_node.findings import Action, Finding
-from ndforge_node.host import Host
 
 # Where NCCL and RCCL look.
 _PEER_MEMORY = (
@@ -31,22 +31,33 @@ class Wiring:
     configured_file: str | None = None  # the one that /etc/nccl.conf names
 
 
-def gather(host: Host, expected_file: str | None) -> Wiring:
+def _gather(node: Inspection) -> tuple[Wiring, list[pci.Device]]:
     """Where the size names no topology file, the one that NCCL would load is judged."""
+    host = node.host
     kernel = re.match(r"(\d+)\.(\d+)", host.read("/proc/sys/kernel/osrelease") or "")
     recent = kernel is not None and (int(kernel[1]), int(kernel[2])) >= _FIRST_KERNEL_WITH_DMA_BUF
     configured = re.findall(r"(?m)^NCCL_TOPO_FILE=(\S+)", host.read("/etc/nccl.conf") or "")
-    topology_file = expected_file or (configured[-1] if configured else None)
-    return Wiring(
+    topology_file = node.expected.topology_file or (configured[-1] if configured else None)
+    wiring = Wiring(
         topology_file=topology_file,
         configured_file=configured[-1] if configured else None,
         peer_memory=any(host.read(path) is not None for path in _PEER_MEMORY),
         dma_buf=recent and "Open Kernel Module" in (host.read("/proc/driver/nvidia/version") or ""),
         topology=host.read(topology_file) if topology_file else None,
     )
+    return wiring, node.bus.result()
 
 
-def judge_gpudirect(wiring: Wiring) -> Finding:
+def _judge(readings: tuple[Wiring, list[pci.Device]], node: Inspection) -> list[Finding]:
+    wiring, bus = readings
+    gpudirect = [_judge_gpudirect(wiring)] if node.expected.ib_ports else []
+    return gpudirect + judge_topology(wiring, bus)
+
+
+CHECK = Check("GPU driver", _gather, _judge)
+
+
+def _judge_gpudirect(wiring: Wiring) -> Finding:
     if wiring.peer_memory or wiring.dma_buf:
         return passed(
             "gpudirect", "GPUDirect RDMA", "peer memory" if wiring.peer_memory else "dma-buf"

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 
 from ndforge_node import events, gate, memory, verdict
+from ndforge_node.checks.base import Memory
 from ndforge_node.commands import common
 from ndforge_node.findings import Finding, Status, worst
 from ndforge_node.host import Host
+from ndforge_node.imds import Imds, ImdsError
 from ndforge_node.notify import Notifier
 from ndforge_node.rules import Rules
 from ndforge_node.settings import GPU_VENDORS, Expected, Settings
@@ -82,8 +84,8 @@ def expectations(args: argparse.Namespace, settings: Settings) -> tuple[Expected
     return expected, replace(settings.gate, tool_timeout_seconds=timeout)
 
 
-def recall(args: argparse.Namespace, host: Host) -> gate.Memory:
-    return gate.Memory(
+def recall(args: argparse.Namespace, host: Host) -> Memory:
+    return Memory(
         schedule=_ask(args.imds) if args.imds else events.load(args.state_dir, host),
         counters=memory.counters(args.state_dir, host),
         scratch_declined=memory.scratch_declined(args.state_dir, host),
@@ -91,8 +93,6 @@ def recall(args: argparse.Namespace, host: Host) -> gate.Memory:
 
 
 def _ask(url: str) -> events.Schedule | None:
-    from ndforge_node.imds import Imds, ImdsError  # slow to import, and the timer never needs it
-
     try:
         return Imds(url).schedule()
     except ImdsError as error:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ndforge_node.kubernetes.cordon import Notice
-from ndforge_node.kubernetes.node import MANAGER, Node
+from ndforge_node.kubernetes.node import MANAGER, KubernetesNode
 
 ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 EVENT_NAMESPACE = "default"  # the only one for events of an object that has none
@@ -36,10 +36,10 @@ class NodeApi:
         self._host, self._port = host, port
         self._account_dir = account_dir
 
-    def read(self) -> Node:
+    def read(self) -> KubernetesNode:
         document = self._request("GET", f"/api/v1/nodes/{self._name}")
         try:
-            return Node.parse(document)
+            return KubernetesNode.parse(document)
         except (AttributeError, KeyError, TypeError) as error:
             raise ApiError(f"the API server's reply is no node: {error!r}") from None
 

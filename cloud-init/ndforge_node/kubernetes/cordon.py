@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ndforge_node.findings import Action, Finding, Status
-from ndforge_node.kubernetes.node import TOLERATE, Node, Problem, Record
+from ndforge_node.kubernetes.node import TOLERATE, KubernetesNode, Problem, Record
 
 # All of a node's annotations share 256 kB.
 _MOST_PROBLEMS = 16
@@ -27,7 +27,7 @@ class Notice:
     is_warning: bool = True
 
 
-def decide(node: Node, evidence: Evidence, tolerated: Collection[str] = ()) -> Record:
+def decide(node: KubernetesNode, evidence: Evidence, tolerated: Collection[str] = ()) -> Record:
     """An unknown keeps a new node out. On a working one it neither sets a cordon nor lifts one."""
     before = node.record
     bad = [
@@ -35,7 +35,7 @@ def decide(node: Node, evidence: Evidence, tolerated: Collection[str] = ()) -> R
         for f in evidence.findings
         if f.status in (Status.FAIL, Status.UNKNOWN) and f.id not in {*tolerated, *node.tolerated}
     ]
-    passes = all((f.id, f.status) == ("maintenance", Status.FAIL) for f in bad)
+    passes = all(f.facts.get("planned") for f in bad)
     admitted_boot = evidence.boot_id if passes else before.admitted_boot
     admitted = admitted_boot is not None and admitted_boot == evidence.boot_id
     reasons = _problems(f for f in bad if f.status is Status.FAIL or not admitted)
@@ -50,7 +50,7 @@ def decide(node: Node, evidence: Evidence, tolerated: Collection[str] = ()) -> R
     return Record(False, admitted_boot, alerts=alerts)
 
 
-def notices(node: Node, after: Record) -> Iterator[Notice]:
+def notices(node: KubernetesNode, after: Record) -> Iterator[Notice]:
     """Once for each change in what is wrong, and not for each new figure in a message."""
     before, why = node.record, _listed(after.reasons)
     if after.cordoned and not node.unschedulable and before.cordoned:

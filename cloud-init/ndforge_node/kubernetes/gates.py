@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ndforge_node import gate
-from ndforge_node.checks import gpus, ib_counters, infiniband, nvidia, nvlink, pci
+from ndforge_node.checks import gpus, infiniband, maintenance, nvidia, nvlink, pci
+from ndforge_node.checks.base import CounterHistory, Memory
 from ndforge_node.checks.outcomes import failed, warned
-from ndforge_node.events import Schedule
 from ndforge_node.findings import Action, Finding, Status
 from ndforge_node.host import Host
 from ndforge_node.kubernetes import mig
@@ -16,7 +16,6 @@ from ndforge_node.rules import Rules
 from ndforge_node.settings import Expected
 
 _AMD_DRIVER = "/sys/bus/pci/drivers/amdgpu"
-_NO_AMD_TOOL = "cannot run amd-smi"
 _AMD_UNREAD = warned(
     "gpu-tool",
     "amd-smi",
@@ -30,16 +29,17 @@ def check_node(
     expected: Expected,
     layout: Sequence[str],
     rules: Rules,
-    counters: ib_counters.History,
+    counters: CounterHistory,
 ) -> gate.Outcome:
-    """All but maintenance, which cannot wait for the next run."""
-    outcome = gate.check(host, expected, rules, gate.Memory(Schedule(), counters))
-    findings = [each for each in outcome.findings if each.id != "maintenance"]
-    no_answer = [each for each in findings if each.id in ("gpu-tool", "probe")]
-    if expected.gpu_vendor == "nvidia" and not no_answer:
-        findings += _check_layout(host, layout, rules)
-    # AKS's AMD nodes get a kernel driver and no tools, so waiting for one would never end.
-    if missing := [each for each in no_answer if each.message.startswith(_NO_AMD_TOOL)]:
+    """Run every check but maintenance, which the agent judges at once and not once a run."""
+    checks = [check for check in gate.CHECKS if check is not maintenance.CHECK]
+    outcome = gate.check(host, expected, rules, Memory(counters=counters), checks)
+    findings = outcome.findings
+    if expected.gpu_vendor == "nvidia":
+        if not any("no_answer" in each.facts for each in findings):
+            findings += _check_layout(host, layout, rules)
+    elif missing := [each for each in findings if each.facts.get("no_answer") == "missing"]:
+        # AKS's AMD nodes get a kernel driver and no tools, so waiting for one would never end.
         driven = [name for name in host.names(_AMD_DRIVER) if ":" in name]
         findings = [each for each in findings if each not in missing]
         findings += [pci.judge_count(len(driven), expected.gpus), _AMD_UNREAD]

@@ -71,7 +71,7 @@ def _problem(entry: Mapping[str, object]) -> Problem:
 
 
 @dataclass(frozen=True)
-class Node:
+class KubernetesNode:
     version: str
     unschedulable: bool
     record: Record
@@ -85,7 +85,7 @@ class Node:
         return self.unschedulable and self.record.cordoned and self.cordoned_by <= {MANAGER}
 
     @classmethod
-    def parse(cls, document: Mapping[str, Any]) -> Node:
+    def parse(cls, document: Mapping[str, Any]) -> KubernetesNode:
         metadata, spec = document["metadata"], document.get("spec", {})
         annotations = metadata.get("annotations", {})
         claims = [name for name in _CLAIMING_ANNOTATIONS if name in annotations]
@@ -116,3 +116,6 @@ class Node:
         metadata = {"resourceVersion": self.version, "annotations": {RECORD: record.to_json()}}
         spec = {"spec": {"unschedulable": sets}} if sets or lifts else {}
         return {"metadata": metadata, **spec}
+
+
+Node = KubernetesNode

@@ -14,6 +14,7 @@ from ndforge.diagnose.expectations import Expectations
 from ndforge.diagnose.report import Diagnosis, cut_off, printable, unrecognised
 from ndforge.errors import InputError
 from ndforge_node import gate, store
+from ndforge_node.checks.base import Memory
 from ndforge_node.findings import Finding
 from ndforge_node.host import Host, ToolError, ToolExitError, ToolHungError, ToolMissingError
 from ndforge_node.rules import Rules
@@ -41,7 +42,7 @@ class _Manifest:
     findings: list[Finding]
     expected: Expected
     rules: Rules
-    memory: gate.Memory
+    memory: Memory
     commands: list[_Command]
     files: dict[str, str | None]
     folders: dict[str, list[str]]
