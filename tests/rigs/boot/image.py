@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-RELEASE = "bookworm"
+RELEASE = "trixie"
 PACKAGES = (
     *("systemd", "systemd-sysv", "udev", "dbus", "kmod", "iproute2", "python3", "cloud-init"),
     *("mdadm", "xfsprogs", "e2fsprogs", "linux-image-cloud-amd64", "tiny-initramfs"),

@@ -12,7 +12,7 @@ from pathlib import Path
 sys.path.insert(0, "/rig")
 from tools import is_from_this_boot, lines, report, sh, state, unit, until
 
-from rigs import cluster
+import cluster
 
 HOOK_LOG = Path("/root/hook.log")
 NOTIFY_LOG = Path("/root/notify.log")
