@@ -1,1 +1,1 @@
-"""The node agent. Standard library of Python 3.9 only: it travels inside custom data."""
+"""The node agent. It is shipped as written, and needs only the standard library of Python 3.9."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib
+import importlib.util
 import logging
 import sys
 from collections.abc import Sequence
@@ -11,6 +11,9 @@ from pathlib import Path
 
 from ndforge_node.errors import UsageError
 from ndforge_node.host import Host
+
+NOT_ARRIVED = "Azure's Custom Script extension has not delivered the rest of the agent yet"
+NOT_ARRIVED_FIX = "wait a few minutes, or run `ndforge node sync` on your own machine"
 
 _COMMANDS = {
     "gate": "Check GPUs, InfiniBand, scratch and maintenance",
@@ -26,11 +29,15 @@ _COMMANDS = {
 }
 _READ_ONLY = ("gate", "rails", "snapshot")
 _EXIT_USAGE = 2
+_EXIT_UNKNOWN = 3
 _EXIT_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None, host: Host | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] in _COMMANDS and not importlib.util.find_spec(_module(argv[0])):
+        print(f"error: {NOT_ARRIVED}\n  fix: {NOT_ARRIVED_FIX}", file=sys.stderr)
+        return _EXIT_UNKNOWN
     args = _parser(argv).parse_args(argv)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     try:
@@ -46,6 +53,10 @@ def main(argv: Sequence[str] | None = None, host: Host | None = None) -> int:
     return exit_code
 
 
+def _module(command: str) -> str:
+    return f"ndforge_node.commands.{command}"
+
+
 def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ndforge-node",
@@ -58,7 +69,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary)
         # Only the chosen one is imported, which keeps the gate quick and the watcher small.
         if name in argv[:1]:
-            module = importlib.import_module(f"ndforge_node.commands.{name}")
+            module = importlib.import_module(_module(name))
             module.add_arguments(command)
             command.set_defaults(run=module.run)
         if name in _READ_ONLY:

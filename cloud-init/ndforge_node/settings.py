@@ -81,9 +81,11 @@ class Settings:
     def load(cls, path: Path) -> Settings:
         try:
             content = store.read(path)
-            hardware = content.pop("hardware", None)
-            gate = Rules(**content.pop("gate", {}))
-            return cls(hardware=Hardware(**hardware) if hardware else None, gate=gate, **content)
+            if content.get("hardware"):
+                content["hardware"] = store.build(Hardware, content["hardware"])
+            return store.build(
+                cls, {**content, "gate": store.build(Rules, content.get("gate", {}))}
+            )
         except (OSError, TypeError, ValueError) as error:
             raise UsageError(
                 f"cannot use the settings in {path}: {error}",

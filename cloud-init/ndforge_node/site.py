@@ -9,6 +9,8 @@ from ndforge_node import store
 from ndforge_node.errors import UsageError
 
 SITE_FILE = Path("/etc/ndforge/site.json")
+ENVIRONMENT_FILE = Path("/etc/ndforge/environment")
+SLURM_CONFIG_FILE = Path("/etc/ndforge/slurm.json")
 MUNGE_KEY_FILE = "/etc/ndforge/munge.key"
 KEYS_DIR = "/etc/ssh/ndforge-keys"
 HOME = "/home"
@@ -63,9 +65,9 @@ class Site:
         try:
             content = store.read(path)
             return cls(
-                [User(**user) for user in content["users"]],
-                [Share(**share) for share in content["shares"]],
-                Slurm(**content["slurm"]) if content["slurm"] else None,
+                [store.build(User, user) for user in content["users"]],
+                [store.build(Share, share) for share in content["shares"]],
+                store.build(Slurm, content["slurm"]) if content["slurm"] else None,
             )
         except (KeyError, OSError, TypeError, ValueError) as error:
             raise UsageError(

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ndforge_node.host import Host, replace_file
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 # Adding a key keeps the format. Changing or removing one raises it.
 FORMAT = 1
@@ -28,6 +33,14 @@ def read(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
         raise ValueError(f"it is not in format {FORMAT}")
     return content
+
+
+def build(dataclass: type[T], content: Mapping[str, Any]) -> T:
+    """Make a dataclass from stored keys, leaving out any that a later release has added."""
+    known = {field.name for field in fields(dataclass)}  # type: ignore[arg-type]
+    if unknown := sorted(set(content) - known):
+        log.warning("ignoring settings that this agent does not know: %s", ", ".join(unknown))
+    return dataclass(**{key: content[key] for key in content if key in known})
 
 
 def write_stamped(path: Path, content: Mapping[str, object], host: Host) -> None:

@@ -8,6 +8,7 @@ from pulumi_azure_native import authorization, compute, network, resources, stor
 
 from ndforge import naming
 from ndforge.arm.ids import ResourceId
+from ndforge.machine import payload
 from ndforge.naming import CHECKPOINTS, DATA
 from ndforge.preflight import notes, stack
 from ndforge.preflight.cost import cost_of
@@ -34,6 +35,7 @@ class Cluster(Component):
     ) -> None:
         with plain_errors(), ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(_load_provider_sdk)
+            payload.check(spec)
             _preflight(spec, names_for(name, spec), Provider(opts))
         super().__init__("Cluster", name, spec, opts)
 

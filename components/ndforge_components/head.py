@@ -1,6 +1,5 @@
 """The head node: a small machine to log in through, and Slurm's controller."""
 
-from collections.abc import Mapping
 from functools import partial
 
 import pulumi
@@ -10,13 +9,11 @@ from ndforge import catalogue
 from ndforge.arm import ids
 from ndforge.catalogue.images import MarketplaceImage
 from ndforge.changes import guard
-from ndforge.machine import payload, site_files
-from ndforge.naming import Names
+from ndforge.machine import payload
 from ndforge.spec import HeadSpec, SiteSpec
 from ndforge_components import vm
 from ndforge_components.base import Component
 from ndforge_components.live import guarded_group
-from ndforge_components.munge import key_extension
 from ndforge_components.network import ssh_exemption, ssh_rule, static_address
 
 _OS_DISK_GB = 128
@@ -74,11 +71,8 @@ class HeadNode(Component):
         self.private_address = interface.ip_configurations.apply(
             lambda configurations: (configurations and configurations[0].private_ip_address) or ""
         )
-        delivery = vm.delivery(
-            partial(_render, spec, self.names),
-            environment=environment or {},
-            links={"controller": self.private_address, "home_share": home_share or ""},
-        )
+        render = partial(payload.for_head, spec, self.names)
+        delivery = vm.delivery(render, environment, self.private_address, home_share)
         fixed = guard.fixed_in_head(spec)
         judge = partial(guard.judge_head, spec, name=head)
         self.virtual_machine = compute.VirtualMachine(
@@ -123,17 +117,16 @@ class HeadNode(Component):
                 ignore_changes=["osProfile.customData"],
             ),
         )
-        if runs_slurm and munge_key:
-            compute.VirtualMachineExtension(
-                f"{name}-head-munge",
-                vm_extension_name="munge",
-                vm_name=self.virtual_machine.name,
-                resource_group_name=resource_group,
-                location=spec.region,
-                **key_extension(munge_key),
-                tags=self.tags,
-                opts=self.child(),
-            )
+        compute.VirtualMachineExtension(
+            f"{name}-head-munge",
+            vm_extension_name=vm.EXTENSION_NAME,
+            vm_name=self.virtual_machine.name,
+            resource_group_name=resource_group,
+            location=spec.region,
+            **vm.script_extension(munge_key if runs_slurm else None),
+            tags=self.tags,
+            opts=self.child(),
+        )
         self.public_address = public.ip_address if public else None
         self.address = self.public_address or self.private_address
         self.register_outputs({"address": self.address})
@@ -180,19 +173,6 @@ class HeadNode(Component):
             opts=self.child(),
         )
         return network.NetworkSecurityGroupArgs(id=group.id)
-
-
-def _render(
-    spec: HeadSpec, names: Names, environment: Mapping[str, str], links: Mapping[str, str]
-) -> tuple[bytes, bytes]:
-    if not isinstance(spec, SiteSpec):
-        return payload.head_custom_data(environment), payload.head_user_data(environment)
-    if spec.runs_slurm:
-        # A job reads no profile. It gets the variables of the shell that submitted it.
-        environment = {**spec.job_environment, **environment, **spec.environment}
-    files = site_files.of(spec, names, **links, for_head=True)
-    first_boot = payload.head_custom_data(environment, files, spec.cloud_init)
-    return first_boot, payload.head_user_data(environment, files)
 
 
 def _identity(

@@ -1,6 +1,5 @@
 """The GPU nodes: one scale set, placed so that it is one InfiniBand domain."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import TypeAlias, cast
 
@@ -11,13 +10,11 @@ from ndforge import placement
 from ndforge.arm import ids
 from ndforge.catalogue.images import MarketplaceImage
 from ndforge.changes import guard
-from ndforge.machine import payload, site_files
-from ndforge.naming import Names
-from ndforge.spec import PoolSpec, SiteSpec
+from ndforge.machine import payload
+from ndforge.spec import PoolSpec
 from ndforge_components import vm
 from ndforge_components.base import Component, names_for
 from ndforge_components.live import guarded_group, guarded_subnet
-from ndforge_components.munge import key_extension
 from ndforge_node.settings import HEALTH_PATH, HEALTH_PORT
 
 _Extension: TypeAlias = "compute.VirtualMachineScaleSetExtensionArgsDict"
@@ -56,14 +53,10 @@ class GpuPool(Component):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         spec = vm.without_cluster_services(spec, controller and munge_key, home_share)
-        delivery = vm.delivery(
-            partial(_render, spec, names_for(name, spec)),
-            environment={**spec.job_environment, **(environment or {}), **spec.environment},
-            links={"controller": controller or "", "home_share": home_share or ""},
-        )
-        extensions = [_health_extension()]
-        if spec.runs_slurm and munge_key:
-            extensions.append(cast(_Extension, {"name": "munge", **key_extension(munge_key)}))
+        render = partial(payload.for_node, spec, names_for(name, spec))
+        delivery = vm.delivery(render, environment, controller, home_share)
+        script = vm.script_extension(munge_key if spec.runs_slurm else None)
+        extensions = [_health_extension(), cast(_Extension, {"name": vm.EXTENSION_NAME, **script})]
         fixed = guard.fixed_in_pool(spec)
         super().__init__("GpuPool", name, spec, opts)
         scale_set_name = self.names.scale_set
@@ -99,16 +92,6 @@ class GpuPool(Component):
         )
         self.scale_set_id = self.scale_set.id
         self.register_outputs({"scaleSetId": self.scale_set_id})
-
-
-def _render(
-    spec: PoolSpec, names: Names, environment: Mapping[str, str], links: Mapping[str, str]
-) -> tuple[bytes, bytes]:
-    files = (
-        site_files.of(spec, names, **links, for_head=False) if isinstance(spec, SiteSpec) else {}
-    )
-    contents = (spec.node_settings, environment, spec.cloud_init, files)
-    return payload.node_custom_data(*contents), payload.node_user_data(*contents)
 
 
 def _profile(

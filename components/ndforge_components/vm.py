@@ -1,18 +1,20 @@
 """What the head and the GPU nodes have in common."""
 
 import hashlib
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import pulumi
 from pulumi_azure_native import compute
 
 from ndforge.catalogue.images import CustomImage, Image
-from ndforge.machine import payload
+from ndforge.machine import extension, payload
 from ndforge.spec import HeadSpec, PoolSpec, SiteSpec
 from ndforge_components.base import plain_errors
 
 Environment = Mapping[str, pulumi.Input[str]]
+# It is stored state, from when the extension carried only the munge key.
+EXTENSION_NAME = "munge"
 _Spec = TypeVar("_Spec", HeadSpec, PoolSpec)
 
 
@@ -56,23 +58,38 @@ class Delivery(NamedTuple):
     user_data: pulumi.Input[str]
 
 
-def delivery(render: Callable[..., tuple[bytes, bytes]], **inputs: Environment) -> Delivery:
-    """Both, encoded. Their size is checked at preview, even while some values are unknown."""
+def delivery(
+    render: Callable[[payload.Links], payload.Payload],
+    environment: Environment | None,
+    controller: pulumi.Input[str] | None,
+    home_share: pulumi.Input[str] | None,
+) -> Delivery:
+    """Render both. Their size is checked at preview, even while some values are unknown."""
+    variables, addresses = dict(environment or {}), [controller or "", home_share or ""]
 
-    def encoded(values: Mapping[str, object]) -> list[str]:
+    def rendered(links: Sequence[Any]) -> payload.Payload:
         with plain_errors():
-            return [payload.encode(data) for data in render(**values)]
+            return render(payload.Links(*links))
 
-    # A digest compresses no better than the id or URL that it stands for.
-    stand_ins = {
-        name: {
-            key: value if isinstance(value, str) else hashlib.sha256(key.encode()).hexdigest()
-            for key, value in group.items()
-        }
-        for name, group in inputs.items()
-    }
-    known = encoded(stand_ins)
-    if all(isinstance(value, str) for group in inputs.values() for value in group.values()):
+    stand_ins = {name: _known(value, name) for name, value in variables.items()}
+    known = rendered([stand_ins, *map(_known, addresses, ["controller", "home"])])
+    if all(isinstance(value, str) for value in (*variables.values(), *addresses)):
         return Delivery(*known)
-    later = pulumi.Output.from_input(inputs).apply(encoded)
+    later = pulumi.Output.all(variables, *addresses).apply(rendered)
     return Delivery(later[0], later[1])
+
+
+def script_extension(munge_key: pulumi.Input[str] | None) -> dict[str, Any]:
+    """The arguments of the Custom Script extension. A machine can have only one of that type."""
+    return {
+        "publisher": "Microsoft.Azure.Extensions",
+        "type": "CustomScript",
+        "type_handler_version": "2.1",
+        "auto_upgrade_minor_version": True,
+        "protected_settings": {"script": pulumi.Output.secret(munge_key).apply(extension.script)},
+    }
+
+
+def _known(value: pulumi.Input[str], name: str) -> str:
+    """For an Output this is a digest, which compresses no better than an id or a URL."""
+    return value if isinstance(value, str) else hashlib.sha256(name.encode()).hexdigest()

@@ -5,14 +5,18 @@ from __future__ import annotations
 import argparse
 import contextlib
 
-from ndforge_node import setup, store
+from ndforge_node import install, store
+from ndforge_node.cli import NOT_ARRIVED, NOT_ARRIVED_FIX
 from ndforge_node.commands import common
 from ndforge_node.findings import Finding, Status, worst
 from ndforge_node.host import Host
 from ndforge_node.notify import Notifier
-from ndforge_node.setup.machine import Machine
+from ndforge_node.settings import Settings
+from ndforge_node.site import Site
 
 _FILE = "setup.json"
+# The extension is usually minutes behind the boot, which is no cause for an alarm.
+_PATIENCE_SECONDS = 20 * 60
 _UNFINISHED = Finding(
     "setup", Status.UNKNOWN, "this machine", "still being set up", "wait a few minutes"
 )
@@ -33,15 +37,23 @@ def run(args: argparse.Namespace, host: Host) -> int:
     if args.last:
         return common.report(before or [_UNFINISHED], args)
     settings = common.settings_of(args)
-    has_nvme = settings.expected.scratch_path is not None
-    machine = Machine(host, common.site_of(args), settings.scratch_path, has_nvme)
-    findings = list(setup.run(machine))
+    findings = _set_up(host, common.site_of(args), settings)
     known = {(each.id, each.status) for each in before}
     for each in findings:
-        if each.status is not Status.PASS and (each.id, each.status) not in known:
+        if each.status in (Status.WARN, Status.FAIL) and (each.id, each.status) not in known:
             message = f"{each.subject}: {each.message}"
             Notifier(host, settings.notify_command).send("setup-failed", message)
     report = {"status": worst(findings).value, "findings": [f.as_dict() for f in findings]}
     with contextlib.suppress(OSError):
         store.write_stamped(path, report, host)
     return common.report(findings, args)
+
+
+def _set_up(host: Host, site: Site, settings: Settings) -> list[Finding]:
+    if install.awaited_release():
+        status = Status.UNKNOWN if host.uptime() < _PATIENCE_SECONDS else Status.FAIL
+        return [Finding("setup", status, "this machine", NOT_ARRIVED, NOT_ARRIVED_FIX)]
+    from ndforge_node import setup  # it comes with the extension
+
+    has_nvme = settings.expected.scratch_path is not None
+    return list(setup.run(setup.Machine(host, site, settings.scratch_path, has_nvme)))

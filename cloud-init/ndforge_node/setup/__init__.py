@@ -9,6 +9,8 @@ from ndforge_node.host import ToolError
 from ndforge_node.setup import accounts, containers, daemons, packages, shares
 from ndforge_node.setup.machine import Machine
 
+__all__ = ["Machine", "run"]
+
 _OPTIONAL = ("containers",)
 
 

@@ -1,53 +1,103 @@
-"""Pack the agent small enough to travel inside custom data."""
+"""Pack the agent, as it is written, into bundles: zip files that Python can run."""
 
 import bz2
 import functools
 import hashlib
 import io
-import tarfile
-from collections.abc import Iterator
-from importlib import resources
-from importlib.resources.abc import Traversable
+import shlex
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
 
-from ndforge.machine.stripping import strip_source
+import ndforge_node
+from ndforge_node import install
 
-_PACKAGE = "ndforge_node"
+# Custom data has no room for these, and scratch, the gate and the watcher need none of them.
+_NOT_IN_THE_CORE = (
+    *("checkpoint/", "kubernetes/", "setup/", "storage/"),
+    *("processes.py", "rails.py", "snapshot.py", "staging.py", "sync.py", "slurm/imex.py"),
+    *("commands/checkpoint.py", "commands/rails.py", "commands/slurm.py"),
+    *("commands/snapshot.py", "commands/stage.py", "commands/transfer.py"),
+)
 _SHIPPED_SUFFIXES = (".py", ".service", ".timer")
-_KUBERNETES_ONLY = f"{_PACKAGE}/kubernetes"
-RELEASE_FILE = f"{_PACKAGE}/release"
+_RELEASE = install.RELEASE_FILE.name
+_RUN_BUNDLE = """\
+import bz2, runpy, sys, tempfile
+with tempfile.NamedTemporaryFile() as bundle:
+    bundle.write(bz2.decompress(sys.stdin.buffer.read()))
+    bundle.flush()
+    runpy.run_path(bundle.name, run_name="__main__")
+"""
+# The shell command that runs a compressed bundle, which it reads from stdin.
+RUN_BUNDLE = shlex.join(["/usr/bin/python3", "-IS", "-c", _RUN_BUNDLE])
+
+
+@functools.cache
+def agent_files() -> Mapping[str, bytes]:
+    """By their path inside the package."""
+    package = Path(ndforge_node.__file__).parent
+    files = (file for file in package.rglob("*") if file.suffix in _SHIPPED_SUFFIXES)
+    return dict(sorted((file.relative_to(package).as_posix(), file.read_bytes()) for file in files))
 
 
 @functools.cache
 def agent_release() -> str:
-    """A digest of the source. One of the archive could differ between versions of Python."""
-    files = sorted(_shipped_files(resources.files(_PACKAGE), _PACKAGE))
-    return hashlib.sha256("\0".join(map("\0".join, files)).encode()).hexdigest()[:12]
+    """A digest of the source. One of a bundle could differ between versions of Python."""
+    parts = (part for name, text in agent_files().items() for part in (name.encode(), text))
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]
 
 
 @functools.cache
-def packed_agent() -> bytes:
-    """The agent's package as a .tar.bz2 with no owner, time or file order of this machine."""
+def core() -> bytes:
+    """For custom data: what keeps a node safe if nothing else arrives."""
+    files = _core_files() | {_RELEASE: f"{agent_release()}{install.CORE_ONLY}".encode()}
+    return bz2.compress(_zip(files, _entry_point("install", "first_boot")))
+
+
+@functools.cache
+def rest() -> bytes:
+    """For the extension: all that the core lacks."""
+    files = {name: text for name, text in _whole().items() if name not in _core_files()}
+    return _zip(files, {}, zipfile.ZIP_DEFLATED)
+
+
+def for_sync(beside: Mapping[str, bytes]) -> bytes:
+    return bz2.compress(_zip(_whole(), _entry_point("sync", "main") | dict(beside)))
+
+
+@functools.cache
+def for_kubernetes() -> bytes:
+    """A pod runs this in place, as its filesystem is read-only."""
+    own = {name: text for name, text in agent_files().items() if name.startswith("kubernetes/")}
+    return _zip(_core_files() | own, _entry_point("kubernetes.cli", "main"), zipfile.ZIP_DEFLATED)
+
+
+def _whole() -> dict[str, bytes]:
+    return {**agent_files(), _RELEASE: agent_release().encode()}
+
+
+def _core_files() -> dict[str, bytes]:
+    return {n: text for n, text in agent_files().items() if not n.startswith(_NOT_IN_THE_CORE)}
+
+
+def _entry_point(module: str, function: str) -> dict[str, bytes]:
+    program = f"from ndforge_node.{module} import {function}\nraise SystemExit({function}())\n"
+    return {"__main__.py": program.encode()}
+
+
+def _zip(
+    package: Mapping[str, bytes], beside: Mapping[str, bytes], method: int = zipfile.ZIP_STORED
+) -> bytes:
+    """It holds no time, owner or file order of this machine.
+
+    bzip2 over a zip that is not compressed is a third smaller than the zip's own compression,
+    and on this much Python 5% smaller than xz.
+    """
+    members = {**beside, **{f"ndforge_node/{name}": text for name, text in package.items()}}
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.USTAR_FORMAT) as archive:
-        sources = _shipped_files(resources.files(_PACKAGE), _PACKAGE)
-        for name, text in sorted([*sources, (RELEASE_FILE, agent_release())]):
-            content = (strip_source(text) if name.endswith(".py") else _uncommented(text)).encode()
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return bz2.compress(buffer.getvalue())  # on this much Python, 6% under xz
-
-
-def _uncommented(unit: str) -> str:
-    return "".join(line for line in unit.splitlines(keepends=True) if not line.startswith("#"))
-
-
-def _shipped_files(folder: Traversable, prefix: str) -> Iterator[tuple[str, str]]:
-    for entry in folder.iterdir():
-        name = f"{prefix}/{entry.name}"
-        if name == _KUBERNETES_ONLY:
-            continue
-        if entry.is_dir():
-            yield from _shipped_files(entry, name)
-        elif name.endswith(_SHIPPED_SUFFIXES):
-            yield name, entry.read_text(encoding="utf-8")
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in sorted(members.items()):
+            member = zipfile.ZipInfo(name)
+            member.create_system = 3  # Unix, wherever this runs
+            archive.writestr(member, content, method)
+    return buffer.getvalue()

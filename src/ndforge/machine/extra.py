@@ -11,11 +11,12 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from ndforge.errors import InputError
-from ndforge.machine.cloud_config import AGENT_HOME, HEADER, CloudConfig, file_entry
+from ndforge.machine.cloud_config import HEADER, CloudConfig, file_entry
+from ndforge_node import install
 from ndforge_node.settings import DEFAULT_SCRATCH_PATH
 
 _KEY = "ndforge:cloudInit"
-_SCRIPT = f"{AGENT_HOME}/user-script"
+_SCRIPT = f"{install.HOME}/user-script"
 _MODULE_LISTS = ("cloud_init_modules", "cloud_config_modules", "cloud_final_modules")
 
 
@@ -48,7 +49,7 @@ def with_extra(ours: CloudConfig, extra: str, scratch_path: str) -> CloudConfig:
     if first_line == HEADER:
         return _merge(ours, _parse(text), scratch_path)
     if first_line.startswith("#!"):
-        script = file_entry(_SCRIPT, text.lstrip(), mode="0700")
+        script = file_entry(_SCRIPT, text.lstrip(), mode=0o700)
         return _merge(ours, {"write_files": [script], "runcmd": [[_SCRIPT]]}, scratch_path)
     raise InputError(
         f"{_KEY} starts with {first_line[:40]!r}, so it is neither a cloud-config nor a script",

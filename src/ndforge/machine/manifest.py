@@ -13,11 +13,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from ndforge.errors import NdforgeError
+from ndforge_node import install, sync
 
 FORMAT = 1
 FIRST_BOOT_FILE = "/etc/ndforge/first-boot"
-RELEASE_FILE = "/opt/ndforge/ndforge_node/release"
-SYNC_UNFINISHED_FILE = "/var/lib/ndforge/sync-unfinished"
+RELEASE_FILE = str(install.RELEASE_FILE)
+SYNC_UNFINISHED_FILE = str(sync.UNFINISHED_FILE)
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,3 @@ class Manifest:
             "the machines' user data is someone else's, or from a newer ndforge",
             fix="use the ndforge that deployed the cluster, or run `ndforge up`",
         )
-
-
-def is_executable(content: str) -> bool:
-    return content.startswith("#!")

@@ -1,4 +1,4 @@
-"""Custom data: the cloud-config that installs the agent on a machine's first boot.
+"""A machine's custom data, which its first boot reads, and its user data, which a sync reads.
 
 The same input always gives the same bytes, because any difference shows in `pulumi preview`.
 """
@@ -7,91 +7,85 @@ import base64
 import gzip
 import io
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from ndforge.errors import InputError
-from ndforge.machine import cloud_config
-from ndforge.machine import site_files as files_of_site
+from ndforge.machine import cloud_config, environment, site_files, slurm_config
 from ndforge.machine.archive import agent_release
 from ndforge.machine.extra import first_boot_digest, package_sources, with_extra
 from ndforge.machine.manifest import FIRST_BOOT_FILE, Manifest
 from ndforge.naming import Names
-from ndforge.spec import ClusterSpec
-from ndforge_node.settings import Settings
+from ndforge.spec import ClusterSpec, HeadSpec, PoolSpec, SiteSpec
+from ndforge_node.settings import SETTINGS_FILE
 
 AZURE_LIMIT_BYTES = 65_535
 
 
-def node_custom_data(
-    settings: Settings,
-    environment: Mapping[str, str],
-    extra: str | None = None,
-    site_files: Mapping[str, str] | None = None,
-) -> bytes:
-    """A GPU node's gzipped cloud-config. `extra` is the user's own, or a `#!` script."""
-    config = cloud_config.for_node(settings, environment, site_files or {})
-    if first_boot := first_boot_digest(extra, settings.scratch_path):
-        config["write_files"].append(cloud_config.file_entry(FIRST_BOOT_FILE, first_boot))
-    if extra is not None:
-        config = with_extra(config, extra, settings.scratch_path)
-    return _gzip(cloud_config.render(config))
+class Payload(NamedTuple):
+    """Both are gzipped and in base64, as Azure takes them."""
+
+    custom_data: str
+    user_data: str
 
 
-def head_custom_data(
-    environment: Mapping[str, str],
-    site_files: Mapping[str, str] | None = None,
-    nodes_extra: str | None = None,
-) -> bytes:
-    """The head's gzipped cloud-config. Without a site's files it starts no service."""
-    config = cloud_config.for_head(environment, site_files or {})
-    if site_files and nodes_extra:
-        config |= package_sources(nodes_extra)
-    return _gzip(cloud_config.render(config))
+class Links(NamedTuple):
+    """What only the deployment can tell a machine."""
+
+    variables: Mapping[str, str] = {}
+    controller: str = ""  # its address
+    home_share: str = ""  # the export of the Azure Files share
 
 
-def node_user_data(
-    settings: Settings,
-    environment: Mapping[str, str],
-    extra: str | None = None,
-    site_files: Mapping[str, str] | None = None,
-) -> bytes:
-    """The gzipped `Manifest` of a node that is made from this custom data."""
-    config = cloud_config.for_node(settings, environment, site_files or {})
-    return _manifest(config, first_boot_digest(extra, settings.scratch_path))
+def for_node(spec: PoolSpec, names: Names, links: Links) -> Payload:
+    settings = spec.node_settings
+    files = environment.files({**spec.job_environment, **links.variables, **spec.environment})
+    if isinstance(spec, SiteSpec):
+        files |= site_files.of(spec, names, links.controller, links.home_share, for_head=False)
+    files[str(SETTINGS_FILE)] = settings.to_json()
+    first_boot = first_boot_digest(spec.cloud_init, spec.scratch_path)
+    once = {FIRST_BOOT_FILE: first_boot} if first_boot else {}
+    config = cloud_config.build(files | once, settings.expected.scratch_path)
+    if spec.cloud_init is not None:
+        config = with_extra(config, spec.cloud_init, spec.scratch_path)
+    return _encoded(config, Manifest(files, agent_release(), first_boot))
 
 
-def head_user_data(
-    environment: Mapping[str, str], site_files: Mapping[str, str] | None = None
-) -> bytes:
-    return _manifest(cloud_config.for_head(environment, site_files or {}))
-
-
-def _manifest(config: cloud_config.CloudConfig, first_boot: str = "") -> bytes:
-    files = cloud_config.replaceable_files(config)
-    return _gzip([Manifest(files, agent_release(), first_boot).to_json()])
+def for_head(spec: HeadSpec, names: Names, links: Links) -> Payload:
+    variables, site, once, sources = links.variables, {}, {}, {}
+    if isinstance(spec, SiteSpec):
+        site = site_files.of(spec, names, links.controller, links.home_share, for_head=True)
+        sources = package_sources(spec.cloud_init) if site and spec.cloud_init else {}
+        if spec.runs_slurm:
+            # A job reads no profile. It gets the variables of the shell that submitted it.
+            variables = {**spec.job_environment, **variables, **spec.environment}
+            once = slurm_config.first_files(slurm_config.of(spec, names, links.controller))
+    files = environment.files(variables) | site
+    config = cloud_config.build(files | once, None) | sources
+    return _encoded(config, Manifest(files, agent_release()))
 
 
 def check(spec: ClusterSpec) -> None:
     """Refuse a config whose cloudInit cannot be merged, or that does not fit in custom data."""
-    files = files_of_site.of(spec, Names("cluster"), "10.0.0.4", "home", for_head=False)
-    encode(node_custom_data(spec.node_settings, spec.environment, spec.cloud_init, files))
+    for render in (for_node, for_head):
+        render(spec, Names("cluster"), Links(controller="10.0.0.4", home_share="home"))
 
 
-def encode(data: bytes) -> str:
-    """The base64 form that Azure takes. Its limit applies to the bytes before encoding."""
-    if len(data) > AZURE_LIMIT_BYTES:
+def _encoded(config: cloud_config.CloudConfig, manifest: Manifest) -> Payload:
+    custom_data = _gzip(cloud_config.render(config))
+    if len(custom_data) > AZURE_LIMIT_BYTES:  # it applies before base64
         raise InputError(
-            f"custom data is {len(data):,} bytes after compression, "
+            f"custom data is {len(custom_data):,} bytes after compression, "
             f"and Azure accepts at most {AZURE_LIMIT_BYTES:,}",
-            fix="shorten ndforge:cloudInit: keep large files in storage and download them there",
+            fix="shorten ndforge:cloudInit by keeping large files in storage; or list fewer keys "
+            "in ndforge:users, or ED25519 ones, which are a tenth the size of RSA's",
         )
-    return base64.b64encode(data).decode()
+    user_data = _gzip(manifest.to_json())
+    return Payload(base64.b64encode(custom_data).decode(), base64.b64encode(user_data).decode())
 
 
-def _gzip(parts: list[str]) -> bytes:
+def _gzip(text: str) -> bytes:
     # Not gzip.compress: the OS byte in its header differs between Python versions.
     buffer = io.BytesIO()
     with gzip.GzipFile(fileobj=buffer, mode="wb", mtime=0) as file:
-        for part in parts:
-            file.write(part.encode())
-            file.flush()  # base64 and text each pack better with a code table of their own
+        file.write(text.encode())
     return buffer.getvalue()

@@ -4,7 +4,8 @@ from ndforge.catalogue import Size
 from ndforge.machine import slurm_config
 from ndforge.naming import Names
 from ndforge.spec import SiteSpec
-from ndforge_node.site import DAEMON_OPTIONS_FILE, SITE_FILE, Slurm
+from ndforge_node.setup.slurm_conf import SlurmConfig
+from ndforge_node.site import DAEMON_OPTIONS_FILE, SITE_FILE, SLURM_CONFIG_FILE
 
 _UNITS = "/etc/systemd/system"
 # The empty condition drops the package's own, as some wait for a slurm.conf that no node has.
@@ -65,14 +66,13 @@ def of(
     if site.slurm is None:
         return files
     if site.slurm.gres is None:
-        return files | _controller(site.slurm, names, size)
+        return files | _controller(slurm_config.of(spec, names, controller))
     return files | _node(size) | (_enroot(size, scratch_path) if site.slurm.containers else {})
 
 
-def _controller(slurm: Slurm, names: Names, size: Size) -> dict[str, str]:
-    config = slurm_config.files(names, slurm, size)
+def _controller(config: SlurmConfig) -> dict[str, str]:
     return {
-        **{f"/etc/slurm/{name}": text for name, text in config.items()},
+        str(SLURM_CONFIG_FILE): config.to_json(),
         f"{_UNITS}/slurmctld.service.d/ndforge.conf": f"{_DAEMON}RuntimeDirectory=slurmctld\n",
     }
 

@@ -1,8 +1,12 @@
 """The controller's configuration. Nodes fetch it from there, and bring their own records."""
 
+from collections.abc import Iterator, Mapping
+
 from ndforge.catalogue import Size
 from ndforge.naming import Names
-from ndforge_node.site import CONTROLLER_DISK, CONTROLLER_PORT, PLUGINS_DIR, Slurm
+from ndforge.spec import SiteSpec
+from ndforge_node.setup.slurm_conf import APPLIED_FILE, FOLDER, SlurmConfig, render
+from ndforge_node.site import CONTROLLER_DISK, CONTROLLER_PORT, PLUGINS_DIR
 
 HEALTH_CHECK = "/opt/ndforge/slurm/check"
 PROLOG = "/opt/ndforge/slurm/prolog"
@@ -14,29 +18,48 @@ _FIRST_AMD_RENDER_DEVICE = 128
 _RENDER_DEVICES_PER_AMD_GPU = 8
 
 _CGROUP = "ConstrainCores=yes\nConstrainDevices=yes\nConstrainRAMSpace=yes\n"
+# The cluster depends on our entries in these lists, so the user's are added to them.
+_LISTS = ("grestypes", "prologflags", "schedulerparameters", "slurmctldparameters")
 
 
-def files(names: Names, slurm: Slurm, size: Size) -> dict[str, str]:
-    """By name. Nothing here depends on the number of nodes, so growing needs no new controller."""
-    return {
-        "slurm.conf": _slurm_conf(names, slurm, size),
+def of(spec: SiteSpec, names: Names, controller: str) -> SlurmConfig:
+    """Nothing here depends on the number of nodes, so growing needs no change on the head."""
+    size, settings = spec.hardware, _settings(spec, names, controller).splitlines()
+    files = {
         "cgroup.conf": _CGROUP,
         "gres.conf": f"Name=gpu Type={size.gpu.lower()} File={_gpu_devices(size)}\n",
         # A machine lists a plugin there only once it works.
         "plugstack.conf": f"include {PLUGINS_DIR}/*.conf\n",
     }
+    return SlurmConfig(settings, list(_chosen(spec.slurm_conf, settings)), files)
 
 
-def _slurm_conf(names: Names, slurm: Slurm, size: Size) -> str:
+def first_files(config: SlurmConfig) -> dict[str, str]:
+    """What the first boot writes, by path. A sync merges with these, as people edit them."""
+    files = {str(FOLDER / name): text for name, text in render(config, {}, config).items()}
+    return files | {str(APPLIED_FILE): config.to_json()}
+
+
+def _chosen(slurm_conf: Mapping[str, str], settings: list[str]) -> Iterator[str]:
+    ours = {name.lower(): value for name, _, value in (line.partition("=") for line in settings)}
+    for name, text in slurm_conf.items():
+        if name.lower() in _LISTS:
+            entries = [*ours[name.lower()].split(","), *text.replace("\n", ",").split(",")]
+            text = ",".join(dict.fromkeys(filter(None, map(str.strip, entries))))
+        yield from (f"{name}={value}" for value in text.split("\n"))
+
+
+def _settings(spec: SiteSpec, names: Names, controller: str) -> str:
+    size = spec.hardware
     memory_per_cpu = size.memory_gib * 1024 * _DEFAULT_MEMORY_PERCENT // 100 // size.vcpus
     # A node runs one IMEX daemon, with the peers of one job.
     sharing = "EXCLUSIVE" if size.rack_nodes else "NO"
     epilog = f"Epilog={EPILOG}\n" if size.rack_nodes else ""
     # Newer releases hold a job that was turned away five times, however long it has run.
-    requeues = "MaxBatchRequeue=100\n" if slurm.version >= "23.02" else ""
+    requeues = "MaxBatchRequeue=100\n" if spec.slurm_version >= "23.02" else ""
     return f"""\
 ClusterName={names.cluster}
-SlurmctldHost={names.head}({slurm.controller})
+SlurmctldHost={names.head}({controller})
 SlurmctldPort={CONTROLLER_PORT}
 SlurmctldPidFile=/run/slurmctld/slurmctld.pid
 SlurmUser=slurm

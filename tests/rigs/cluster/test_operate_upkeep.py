@@ -7,11 +7,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-
-from ndforge.engine.project import Project
-from ndforge_node.site import CONTROLLER_DISK
-from operate.deployed import NAME
-from operate.fakes import pretend
 from operate.interruptions import after_each_cut, is_at_rest, worlds
 from operate.test_image import (
     NEW,
@@ -24,6 +19,11 @@ from operate.test_image import (
     with_a_baseline,
 )
 from operate.test_pause import HEADS_UPLOADS, answer, drains, running
+
+from ndforge.engine.project import Project
+from ndforge_node.site import CONTROLLER_DISK
+from operate.deployed import NAME
+from operate.fakes import pretend
 from rigs.cluster import estate
 from rigs.cluster.rig import until
 

@@ -8,6 +8,7 @@ from ndforge.aks.manifests import access, bundle
 from ndforge.aks.manifests.documents import Document, Json, document, environment
 from ndforge.aks.manifests.expectations import gate_flags
 from ndforge.aks.manifests.options import Options
+from ndforge.machine.archive import agent_release
 from ndforge.spec.aks_pool import NAME_LABEL, STACK_LABEL, Pool
 from ndforge_node import imds
 from ndforge_node.settings import STATE_DIR
@@ -62,7 +63,7 @@ def agent(stack: str, pool: Pool, options: Options) -> Document:
             {"name": "node", "hostPath": {"path": "/", "type": "Directory"}},
         ],
     }
-    return _daemon_set("agent", stack, pool, options, pod, {"ndforge/checksum": bundle.checksum()})
+    return _daemon_set("agent", stack, pool, options, pod, {"ndforge/checksum": agent_release()})
 
 
 def device_plugin(stack: str, pool: Pool, options: Options) -> Document:

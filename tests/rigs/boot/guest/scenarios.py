@@ -10,9 +10,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 sys.path.insert(0, "/rig")
-from tools import is_from_this_boot, lines, report, sh, state, unit, until
-
 import cluster
+from tools import is_from_this_boot, lines, report, sh, state, unit, until
 
 HOOK_LOG = Path("/root/hook.log")
 NOTIFY_LOG = Path("/root/notify.log")

@@ -1,0 +1,162 @@
+"""Bring /etc/slurm on the head up to date, and keep what was edited there by hand.
+
+slurm.conf is the operator's. It includes ndforge.conf, which holds ndforge's settings and the
+stack's `slurmConf`, less any parameter that slurm.conf sets itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ndforge_node import store
+from ndforge_node.errors import UsageError
+from ndforge_node.host import Host, ToolError, ToolExitError, replace_file
+from ndforge_node.settings import STATE_DIR
+from ndforge_node.site import SLURM_CONFIG_FILE
+
+FOLDER = Path("/etc/slurm")
+# The `SlurmConfig` that the controller last took.
+APPLIED_FILE = STATE_DIR / "slurm-applied.json"
+
+_MAIN = "slurm.conf"
+_INCLUDED = "ndforge.conf"
+# Slurm hands an included file to the nodes only if it lies beside slurm.conf and has no path.
+_INCLUDE = f"Include {_INCLUDED}"
+_OMIT = "# ndforge-omit:"
+_MAIN_HEADING = f"""\
+# This file is yours, and `ndforge node sync` keeps it. What you set here wins over {_INCLUDED}.
+# Settings in the stack's slurmConf also outlive a rebuild of the head."""
+_INCLUDED_HEADING = f"# `ndforge node sync` overwrites this file. Use slurmConf, or {_MAIN}."
+# These may appear many times, and each line is about the thing that it names.
+_REPEATED = ("partitionname", "nodename", "nodeset", "downnodes", "prolog", "epilog")
+_TIMEOUT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class SlurmConfig:
+    settings: list[str]  # ndforge's own lines
+    chosen: list[str]  # the lines of `slurmConf`
+    files: dict[str, str]  # gres.conf and the like, by name
+
+    def to_json(self) -> str:
+        return store.dumps(asdict(self))
+
+    @classmethod
+    def load(cls, path: Path) -> SlurmConfig:
+        try:
+            return store.build(cls, store.read(path))
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"cannot use {path}: {error}", fix="remove it") from None
+
+
+def render(config: SlurmConfig, present: Mapping[str, str], applied: SlurmConfig) -> dict[str, str]:
+    """The files of /etc/slurm by name, given the `present` ones and what was last `applied`."""
+    main = _including(present.get(_MAIN, ""), applied.settings)
+    by_hand = {_key(line.removeprefix(_OMIT)) for line in _lines(main)}
+    taken = by_hand | set(map(_key, config.chosen))
+    lines = [
+        *(line for line in config.settings if _key(line) not in taken),
+        *(line for line in config.chosen if _key(line) not in by_hand and not line.endswith("=")),
+    ]
+    unedited = {
+        name: text
+        for name, text in config.files.items()
+        if name not in present or present[name] == applied.files.get(name)
+    }
+    # slurm.conf comes last, so that it never includes a file that is not there yet.
+    return {**unedited, _INCLUDED: _text([_INCLUDED_HEADING, *filter(_key, lines)]), _MAIN: main}
+
+
+def apply(host: Host) -> None:
+    """A running controller takes the new settings, or keeps the ones that it has."""
+    config = SlurmConfig.load(SLURM_CONFIG_FILE)
+    # A head whose files are in format 1 has no record. It was given the same settings as today's.
+    applied = SlurmConfig.load(APPLIED_FILE) if APPLIED_FILE.exists() else config
+    paths = (FOLDER / name for name in (_MAIN, _INCLUDED, *config.files))
+    present = {p.name: p.read_text("utf-8", "surrogateescape") for p in paths if p.exists()}
+    wanted = render(config, present, applied)
+    if config != applied or any(present.get(name) != text for name, text in wanted.items()):
+        is_running = _answers(host)
+        _write(wanted)
+        if is_running:
+            _reconfigure(host, present)
+    replace_file(APPLIED_FILE, config.to_json())
+    _refuse_overridden(config, wanted[_MAIN])
+
+
+def _including(main: str, settings: list[str]) -> str:
+    """slurm.conf with the Include line. In format 1 it held all of ndforge's settings itself."""
+    lines = _lines(main)
+    if not lines:
+        return _text([_MAIN_HEADING, _INCLUDE])
+    if any(re.match(rf"(?i)\s*include\s+(\S*/)?{_INCLUDED}\b", line) for line in lines):
+        return main
+    ours = [index for index, line in enumerate(lines) if line and line in settings]
+    # A partition must follow the defaults and node sets that were put before it.
+    place = ours[-1] if ours else 0
+    before, after = (
+        [line for line in part if line and line not in settings]
+        for part in (lines[:place], lines[place:])
+    )
+    kept = set(map(_key, lines))
+    removed = [line.split()[0] for line in settings if _key(line) and _key(line) not in kept]
+    omissions = [f"{_OMIT} {setting}" for setting in removed]
+    return _text([_MAIN_HEADING, *omissions, *before, _INCLUDE, *after])
+
+
+def _reconfigure(host: Host, before: Mapping[str, str]) -> None:
+    try:
+        host.run("scontrol", "reconfigure", timeout=_TIMEOUT_SECONDS)
+        host.run("scontrol", "ping", timeout=_TIMEOUT_SECONDS)
+    except ToolError as error:
+        _write(before)
+        if not _answers(host):  # before release 23.11, a bad setting ends the controller
+            host.run("systemctl", "restart", "slurmctld.service", timeout=_TIMEOUT_SECONDS)
+        raise UsageError(
+            f"Slurm refused the new settings, and keeps its old ones: "
+            f"{error.output if isinstance(error, ToolExitError) else error}",
+            fix="see `journalctl -u slurmctld`, correct slurmConf, and run `ndforge up`",
+        ) from None
+
+
+def _refuse_overridden(config: SlurmConfig, main: str) -> None:
+    by_hand = {_key(line.removeprefix(_OMIT)): line.strip() for line in _lines(main)}
+    for line in config.chosen:
+        if by_hand.get(_key(line), line).lower() != line.lower():
+            raise UsageError(
+                f"slurmConf has `{line}`, but `{by_hand[_key(line)]}` in {FOLDER / _MAIN} wins",
+                fix="remove one of them",
+            )
+
+
+def _answers(host: Host) -> bool:
+    with contextlib.suppress(ToolError):
+        return bool(host.run("scontrol", "ping", timeout=_TIMEOUT_SECONDS))
+    return False
+
+
+def _key(line: str) -> str:
+    """What a line sets. That is nothing for a comment, a blank line or an Include."""
+    setting = re.match(r"\s*(\w+)\s*=\s*([^\s#]*)", line)
+    if not setting:
+        return ""
+    name = setting[1].lower()
+    return f"{name}={setting[2]}" if name in _REPEATED else name
+
+
+def _lines(text: str) -> list[str]:
+    """A line that is continued with a backslash counts as one."""
+    return [line.rstrip() for line in re.split(r"(?<!\\)\n", text)] if text.strip() else []
+
+
+def _text(lines: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _write(files: Mapping[str, str]) -> None:
+    for name, text in files.items():
+        replace_file((FOLDER / name).resolve(), text)
