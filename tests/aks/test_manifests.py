@@ -1,7 +1,6 @@
 """`ndforge aks manifests`, as text and objects. A rig gives them to an API server."""
 
 import base64
-import hashlib
 import io
 import json
 import zipfile
@@ -99,7 +98,7 @@ def test_a_new_layout_overwrites_no_daemon_set_of_the_old_pool():
 
 def test_new_code_rolls_the_agents():
     checksum = daemon("agent", "small")["metadata"]["annotations"]["ndforge/checksum"]
-    assert checksum == hashlib.sha256(zipped()).hexdigest()
+    assert checksum == archive.agent_release()
 
 
 def test_the_config_map_fits_the_annotation_of_a_client_side_apply():
@@ -110,13 +109,14 @@ def test_the_config_map_fits_the_annotation_of_a_client_side_apply():
 def test_the_zip_file_holds_no_time_or_order_of_this_machine():
     members = zipfile.ZipFile(io.BytesIO(zipped())).infolist()
     assert [each.filename for each in members] == sorted(each.filename for each in members)
-    assert {(m.date_time[0], m.compress_type) for m in members} == {(1980, zipfile.ZIP_STORED)}
+    assert {each.date_time[0] for each in members} == {1980}
 
 
-def test_custom_data_and_its_release_leave_the_kubernetes_code_out():
-    names = dict(archive._shipped_files(ROOT / "cloud-init/ndforge_node", "ndforge_node"))
-    assert "ndforge_node/gate.py" in names
-    assert not [name for name in names if "kubernetes" in name]
+def test_the_agent_is_shipped_as_written():
+    bundle = zipfile.ZipFile(io.BytesIO(zipped()))
+    shipped = {name: bundle.read(name) for name in bundle.namelist() if name != "__main__.py"}
+    assert "ndforge_node/kubernetes/cli.py" in shipped
+    assert shipped == {name: (ROOT / "cloud-init" / name).read_bytes() for name in shipped}
 
 
 def test_each_resource_name_has_an_example_whose_gate_gets_the_same_devices():

@@ -128,11 +128,10 @@ def test_nodes_are_told_their_hardware_settings_storage_and_the_users_steps():
         assert expected in text
 
 
-@pytest.mark.parametrize(("size", "accepted"), [(65_535, True), (65_536, False)])
-def test_the_custom_data_limit_holds_at_preview_while_values_are_unknown(
-    monkeypatch, size, accepted
-):
-    monkeypatch.setattr(payload, "node_custom_data", lambda *_, **__: bytes(size))
+@pytest.mark.parametrize("accepted", [True, False])
+def test_the_custom_data_limit_holds_at_preview_while_values_are_unknown(monkeypatch, accepted):
+    if not accepted:
+        monkeypatch.setattr(payload, "AZURE_LIMIT_BYTES", 30_000)
 
     def program():
         unknown = pulumi.Output.from_input(pulumi.UNKNOWN)
@@ -141,7 +140,7 @@ def test_the_custom_data_limit_holds_at_preview_while_values_are_unknown(
     if accepted:
         assert Deployment().run(program, preview=True).all(SCALE_SET)
     else:
-        with pytest.raises(pulumi.RunError, match="65,536 bytes"):
+        with pytest.raises(pulumi.RunError, match="at most 30,000"):
             Deployment().run(program, preview=True)
 
 

@@ -78,9 +78,7 @@ class Pretence(Deployed):
         stack.enter_context(mock.patch.object(ssh.Ssh, "_call", _method(self._call)))
         nap = _method(lambda *_: self.on_sleep())
         stack.enter_context(mock.patch.object(cluster_module.Cluster, "sleep", nap))
-        stack.enter_context(
-            mock.patch("ndforge.control.fabric.neighbours.against_neighbours", self._test)
-        )
+        stack.enter_context(mock.patch("ndforge.control.fabric.neighbours.against_neighbours", self._test))
 
     @property
     def head(self):

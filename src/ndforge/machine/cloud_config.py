@@ -9,12 +9,13 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from ndforge.machine import archive
-from ndforge_node import install, sync
-from ndforge_node.site import ENVIRONMENT_FILE, SITE_FILE
+from ndforge_node import install, site, sync
+from ndforge_node.site import SITE_FILE
 
 CloudConfig = dict[str, Any]
 
 HEADER = "#cloud-config"
+ENVIRONMENT_FILE, PROFILE_FILE = "/etc/ndforge/environment", "/etc/profile.d/ndforge.sh"
 
 _CORE_FILE = f"{install.HOME}/core.zip.bz2"
 _APT_UNITS = [f"apt-daily{job}.{kind}" for job in ("", "-upgrade") for kind in ("timer", "service")]
@@ -26,7 +27,7 @@ _SEAL_SCRATCH = (
 
 def build(files: Mapping[str, str], scratch_path: str | None) -> CloudConfig:
     """Write these files, and install the core of the agent, which starts what they call for."""
-    variables = f"\n{sync.PAM_HEADING}\n{files[str(ENVIRONMENT_FILE)]}"
+    variables = f"\n{sync.PAM_HEADING}\n{files[str(site.ENVIRONMENT_FILE)]}"
     config: CloudConfig = {
         "write_files": [
             file_entry(_CORE_FILE, base64.b64encode(archive.core()).decode(), encoding="b64"),

@@ -25,12 +25,12 @@ def files(variables: Mapping[str, str]) -> dict[str, str]:
 def assignment(name: str, value: str) -> str:
     if not _VARIABLE_NAME.fullmatch(name):
         raise InputError(
-            f"{name!r} is not the name of an environment variable",
+            f"{name!r} in ndforge:environment is not the name of a variable",
             fix="use letters, digits and underscores, and do not start with a digit",
         )
     if found := _UNQUOTABLE.search(value):
         raise InputError(
-            f"the value of {name} contains {found.group()!r}, which /etc/environment cannot hold",
+            f"{name} in ndforge:environment has {found[0]!r}, which /etc/environment cannot hold",
             fix="remove that character, or set the variable in your job script",
         )
     return f"{name}='{value}'\n"

@@ -51,16 +51,19 @@ def for_node(spec: PoolSpec, names: Names, links: Links) -> Payload:
 
 
 def for_head(spec: HeadSpec, names: Names, links: Links) -> Payload:
-    variables, site, once, sources = links.variables, {}, {}, {}
-    if isinstance(spec, SiteSpec):
-        site = site_files.of(spec, names, links.controller, links.home_share, for_head=True)
-        sources = package_sources(spec.cloud_init) if site and spec.cloud_init else {}
-        if spec.runs_slurm:
-            # A job reads no profile. It gets the variables of the shell that submitted it.
-            variables = {**spec.job_environment, **variables, **spec.environment}
-            once = slurm_config.first_files(slurm_config.of(spec, names, links.controller))
+    if not isinstance(spec, SiteSpec):
+        files = environment.files(links.variables)
+        return _encoded(cloud_config.build(files, None), Manifest(files, agent_release()))
+    variables, once = links.variables, {}
+    if spec.runs_slurm:
+        # A job reads no profile. It gets the variables of the shell that submitted it.
+        variables = {**spec.job_environment, **variables, **spec.environment}
+        once = slurm_config.first_files(slurm_config.of(spec, names, links.controller))
+    site = site_files.of(spec, names, links.controller, links.home_share, for_head=True)
     files = environment.files(variables) | site
-    config = cloud_config.build(files | once, None) | sources
+    config = cloud_config.build(files | once, None)
+    if site and spec.cloud_init:
+        config |= package_sources(spec.cloud_init)
     return _encoded(config, Manifest(files, agent_release()))
 
 
