@@ -199,7 +199,7 @@ def test_tags_reach_every_resource_that_takes_them():
 def test_a_company_that_brings_everything_gets_only_machines():
     deployment = deploy(sshFrom=None, scheduler="none", **BROUGHT)
     created = {each.kind for each in deployment.declared if each.options.custom}
-    assert created == {SCALE_SET, "VirtualMachine", "NetworkInterface"}
+    assert created == {SCALE_SET, "VirtualMachine", "VirtualMachineExtension", "NetworkInterface"}
     assert "https://corpdata.blob.core.windows.net/checkpoints" in cloud_config(deployment)
     assert any("roles-not-assigned" in warning for warning in deployment.warnings)
 

@@ -14,6 +14,7 @@ from ndforge import catalogue
 from ndforge.errors import InputError
 from ndforge.machine import payload
 from ndforge.machine.extra import first_boot_digest
+from ndforge.naming import Names
 from support.builders import spec
 from support.outside import program
 
@@ -104,7 +105,7 @@ def test_a_size_with_no_local_disks_keeps_its_scratch_path_writable():
 def test_environment_values_stay_text(tmp_path, file):
     value = 'a "b" $(echo c) `echo d` $HOME \\n;&'
     machine = Sandbox(tmp_path)
-    machine.boot(environment={"VALUE": value})
+    machine.boot(lambda: payload.for_head(spec(), Names("lab"), payload.Links({"VALUE": value})))
     assert machine.sh(f'. /etc/{file}; printf %s "$VALUE"').stdout.decode() == value
 
 

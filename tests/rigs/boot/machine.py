@@ -1,12 +1,15 @@
 """A machine under QEMU, which can reach at most one other: its disks, and one boot at a time."""
 
+import hashlib
 import json
 import shutil
 import subprocess
 import tarfile
 from pathlib import Path
 
+from ndforge.machine.archive import agent_release
 from node import hardware
+from support.outside import ROOT
 
 LOCAL_DISKS = 8
 
@@ -101,6 +104,15 @@ class Machine:
             (rig / "outputs" / " ".join(argv)).write_text(output)
         with tarfile.open(self._folder / "rig.tar", "w") as archive:
             archive.add(rig, "rig")
+
+
+def source_digests():
+    """What a guest reports of an agent that is whole, and byte for byte the source."""
+    source = ROOT / "cloud-init/ndforge_node"
+    files = (f for f in source.rglob("*") if f.is_file() and f.suffix not in (".pyc", ".typed"))
+    contents = {str(file.relative_to(source)): file.read_bytes() for file in files}
+    contents["release"] = agent_release().encode()
+    return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
 
 
 def _attach(disk, device):

@@ -6,6 +6,7 @@ import tempfile
 from email.utils import formatdate
 from pathlib import Path
 
+from rigs.boot.image import RELEASE
 from support.outside import program
 
 PINNED, NEWER = "25.11.5-1", "25.11.9-1"
@@ -17,7 +18,7 @@ _START = "#!/bin/sh\nsystemctl enable --now --no-block {} || true\n"
 
 
 def write(folder):
-    repository = folder / "repos/slurm-ubuntu-bookworm"
+    repository = folder / f"repos/slurm-ubuntu-{RELEASE}"
     suite = repository / "dists/stable"
     index = suite / "main/binary-amd64/Packages"
     index.parent.mkdir(parents=True)

@@ -1,6 +1,7 @@
 """The custom data that the cluster component emits, booted with real cloud-init, systemd and mdadm.
 
-There are four boots: the first, then three different futures of that node, side by side.
+There are four boots: the first, then three different futures of that node, side by side. The
+extension comes only in the one with a failing mkfs, so all others show what the core does alone.
 """
 
 import base64
@@ -13,7 +14,7 @@ import pytest
 from ndforge.arm.properties import dig
 from ndforge_components import Cluster
 from rigs.boot import image
-from rigs.boot.machine import LOCAL_DISKS, Machine
+from rigs.boot.machine import LOCAL_DISKS, Machine, source_digests
 from support.builders import spec
 from support.mocks import Deployment
 
@@ -37,18 +38,17 @@ FILES = {"from-runcmd": "mine", "kept": "through a reboot"}
 SEALED = "Operation not permitted"
 
 
-def emitted_custom_data():
-    scale_set = Deployment().run(lambda: Cluster("c", spec(**STACK))).one("VirtualMachineScaleSet")
-    return base64.b64decode(dig(scale_set.inputs, "virtualMachineProfile.osProfile.customData"))
-
-
 @pytest.fixture(scope="module")
 def boots(tmp_path_factory):
     base = image.require()
-    custom_data = emitted_custom_data()
+    scale_set = Deployment().run(lambda: Cluster("c", spec(**STACK))).one("VirtualMachineScaleSet")
+    profile, files = scale_set.inputs["virtualMachineProfile"], tmp_path_factory.mktemp("files")
+    custom_data = base64.b64decode(dig(profile, "osProfile.customData"))
+    script = dig(profile, "extensionProfile.extensions[1].protectedSettings.script")
+    (files / "extension.sh").write_bytes(base64.b64decode(script))
 
     def machine(parent=None):
-        return Machine(tmp_path_factory.mktemp("node"), base, custom_data, parent)
+        return Machine(tmp_path_factory.mktemp("node"), base, custom_data, parent, files=files)
 
     node = machine()
     first = node.boot("first_boot")
@@ -89,6 +89,15 @@ def test_the_first_boot_builds_scratch_before_the_users_commands(boots):
     scratch = boots.seen("first")["scratch"]
     assert is_an_array(scratch)
     assert (scratch["files"], scratch["mode"]) == ({"from-runcmd": "mine"}, "1777")
+
+
+def test_if_the_extension_never_comes_a_command_says_what_it_lacks(boots):
+    answer = boots.seen("reboot")["checkpoint"]
+    assert ("has not delivered the rest" in answer, answer[-6:]) == (True, "exit 3")
+
+
+def test_an_extension_that_comes_a_boot_late_completes_the_agent(boots):
+    assert boots.seen("failing_mkfs")["agent"] == source_digests()
 
 
 def test_the_path_is_sealed_before_the_agent_is_even_unpacked(boots):

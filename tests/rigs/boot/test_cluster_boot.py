@@ -4,17 +4,15 @@ import base64
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
 from ndforge.arm.properties import dig
-from ndforge.machine import slurm_config
+from ndforge.machine import sync
 from ndforge.machine.manifest import Manifest
-from ndforge.operate.health import sync
 from ndforge_components import Cluster
 from rigs.boot import image, mirror
-from rigs.boot.machine import Machine
+from rigs.boot.machine import Machine, source_digests
 from support.builders import spec
 from support.mocks import HEAD_ADDRESS, Deployment
 from support.outside import program
@@ -23,33 +21,30 @@ NODE_ADDRESS = "10.42.0.10"
 MIRROR = "http://127.0.0.1:8000"
 
 
-def deploy(key, monkeypatch):
-    # Debian's release, behind the pinned one's package names, predates one of the settings.
-    files = slurm_config.files
-
-    def for_debian(*arguments):
-        return {k: v.replace("MaxBatch", "#MaxBatch") for k, v in files(*arguments).items()}
-
-    monkeypatch.setattr(slurm_config, "files", for_debian)
+def deploy(key, **keys):
     stack = spec(
         preflight="off",
         sshPublicKey=key,
         users=[{"name": "ada", "sshPublicKey": key, "sudo": True}],
         microsoftMirror=MIRROR,
         githubMirror=MIRROR,
-        gate={"bootWaitSeconds": 45, "toolTimeoutSeconds": 240},
+        gate={"bootWaitSeconds": 45, "toolTimeoutSeconds": 240} | keys.pop("gate", {}),
+        **keys,
     )
     return Deployment().run(lambda: Cluster("c", stack))
 
 
-def order_a_sync(manifest, folder):
-    changed = {
-        path: text.replace('"max_link_downs": 2', '"max_link_downs": 7')
-        for path, text in manifest.files.items()
-    }
-    script, stdin = sync.order(replace(manifest, files=changed))
-    (folder / "sync.sh").write_text(script)
-    (folder / "sync.json").write_bytes(stdin)
+def order_syncs(key, folder):
+    for name, kind, keys in [
+        ("node", "VirtualMachineScaleSet", {"gate": {"maxLinkDowns": 7}}),
+        ("refused", "VirtualMachine", {"slurmConf": {"SelectType": "select/typo"}}),
+        ("taken", "VirtualMachine", {"slurmConf": {"KillWait": 61}}),
+    ]:
+        inputs = deploy(key, **keys).one(kind).inputs
+        user_data = inputs.get("virtualMachineProfile", inputs)["userData"]
+        script, stdin = sync.order(Manifest.decode(user_data))
+        (folder / "sync.sh").write_text(script)
+        (folder / f"{name}.bundle").write_bytes(stdin)
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +53,8 @@ def seen(tmp_path_factory):
     mirror.write(files / "mirror")
     keygen = [program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", files / "key"]
     subprocess.run(keygen, check=True)
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        deployed = deploy(str(files / "key.pub"), monkeypatch)
+    deployed = deploy(str(files / "key.pub"))
+    order_syncs(str(files / "key.pub"), files)
 
     def machine(name, profile, extension):
         (files / "extension.sh").write_bytes(
@@ -71,7 +66,6 @@ def seen(tmp_path_factory):
     extension = deployed.one("VirtualMachineExtension").inputs
     head = machine("lab-dev-head", deployed.one("VirtualMachine").inputs, extension)
     profile = deployed.one("VirtualMachineScaleSet").inputs["virtualMachineProfile"]
-    order_a_sync(Manifest.decode(profile["userData"]), files)
     node = machine("lab-dev-000000", profile, dig(profile, "extensionProfile.extensions[1]"))
     with tempfile.TemporaryDirectory() as cable, ThreadPoolExecutor() as pool:
         head.connect(HEAD_ADDRESS, f"{cable}/head", f"{cable}/node")
@@ -94,10 +88,32 @@ def test_the_pinned_release_is_installed_and_not_the_newest(seen, name):
     assert (seen[name]["packages"], seen[name]["apt timer"]) == ([mirror.PINNED] * 4, "masked")
 
 
-def test_a_node_waits_for_a_late_key_and_says_so(seen):
-    problems, slurmd = seen["node"]["without the key"]
-    assert ("has not delivered the key" in problems["setup-munge"], slurmd) == (True, "inactive")
-    assert seen["node"]["login note"].startswith("FAIL    munge: ")
+def test_a_node_waits_for_a_late_extension_with_its_gate_running_and_says_so(seen):
+    problems, gate = seen["node"]["before the extension"]
+    assert ("has not delivered the rest" in problems["setup"], gate) == (True, "pass")
+    assert seen["node"]["login note"].startswith("UNKNOWN this machine: ")
+
+
+def test_the_agents_files_are_byte_for_byte_the_sources(seen):
+    """The head's extension comes before cloud-init, and the node's long after it."""
+    node = seen["node"]
+    assert (
+        seen["head"]["agent"] == node["agent"] == node["agent after the sync"] == source_digests()
+    )
+
+
+def test_slurm_conf_reaches_the_running_controller_beside_an_edit_by_hand(seen):
+    assert seen["head"]["taken"] == ["exit 0", "61 sec", "777 sec", "select/cons_tres"]
+    assert seen["head"]["job after the syncs"].split() == ["RUNNING", "0"]
+
+
+def test_a_setting_that_the_controller_refuses_fails_the_sync_and_is_taken_back(seen):
+    answer, *_, selection = seen["head"]["refused"]
+    assert ("Slurm refused" in answer, answer[-6:], selection) == (
+        True,
+        "exit 1",
+        "select/cons_tres",
+    )
 
 
 def test_users_have_the_same_ids_and_log_in_to_a_shared_home(seen):

@@ -5,9 +5,9 @@ import json
 import re
 from pathlib import Path
 
-from tools import STATE, is_from_this_boot, report, sh, state, unit, until
+from tools import STATE, agent_digests, is_from_this_boot, report, sh, state, unit, until
 
-HEAD = "10.42.0.4"
+HEAD, NODE = "10.42.0.4", "10.42.0.10"
 SSH = "ssh -i /rig/key -o StrictHostKeyChecking=no -o LogLevel=error -o BatchMode=yes"
 JOB = "echo $(hostname -i) $(id -u) $(ulimit -l) $CUDA_VISIBLE_DEVICES $NCCL_TOPO_FILE"
 
@@ -27,8 +27,10 @@ def provide_the_surroundings():
     sh("systemd-run python3 -m http.server --bind 127.0.0.1 --directory /rig/mirror 8000")
 
 
-def run_the_extension():
-    report("extension", sh("sh /rig/extension.sh"))
+def await_the_extension():
+    until(lambda: unit("rig-extension", "ActiveState") != "active")
+    report("extension", Path("/run/extension.log").read_text())
+    report("agent", agent_digests())
     report("problems", problems())
     report("cloud-init", json.loads(Path("/run/cloud-init/result.json").read_text())["v1"])
     report("cycles", sh("journalctl -b -o cat | grep 'ordering cycle'", check=False))
@@ -57,6 +59,22 @@ def run_a_job(name):
     report(name, as_ada(f"cat {name}.log"))
 
 
+def change_slurms_settings():
+    """While a job runs: first a setting that only the controller can refuse, then a good one."""
+    job = as_ada('sbatch --parsable --mem 0 -c 1 --wrap "srun sleep 3600"')
+    until(lambda: f"{job}.0" in sh("squeue --steps"))
+    sh("echo SlurmdTimeout=777 >>/etc/slurm/slurm.conf")
+    for name in ("refused", "taken"):
+        answer = sh(f"bash /rig/sync.sh </rig/{name}.bundle; echo exit $?")
+        settings = dict(re.findall(r"(?m)^(\w+) *= (.*)", sh("scontrol show config")))
+        report(name, [answer, *map(settings.get, ("KillWait", "SlurmdTimeout", "SelectType"))])
+    on_the_node = f"{SSH} azureuser@{NODE} cat /run/slurm/conf/ndforge.conf"
+    until(lambda: "KillWait=61" in sh(on_the_node, check=False))
+    report("job after the syncs", sh(f"squeue --noheader --jobs {job} --Format State,RestartCnt"))
+    sh(f"scancel {job}")
+    until(lambda: node_is("idle"))
+
+
 def head():
     export = home_share()[1]
     sh(f"install -d -m 777 {export}; echo '{export} *(rw,no_root_squash)' > /etc/exports")
@@ -64,12 +82,13 @@ def head():
     sh("ln -s /dev/disk/by-id/virtio-local0 /dev/disk/azure/scsi1/lun0")
     sh("chmod 600 /rig/key; systemctl start nfs-server ssh")
     provide_the_surroundings()
-    run_the_extension()
+    await_the_extension()
     report("admin", sh(f"{SSH} azureuser@{HEAD} 'stat -f -c %T ~; stat -c %U:%a ~ /home'").split())
     report("sudo", as_ada("sudo -n id -u"))
 
     until(lambda: node_is("idle"))
     run_a_job("first-job")
+    change_slurms_settings()
 
     # All that a rebuilt head has of the old one is the disk.
     held = as_ada("sbatch --parsable --hold --mem 0 job")
@@ -86,14 +105,16 @@ def head():
 
 
 def node():
+    provide_the_surroundings()
+    until(lambda: problems() and is_from_this_boot("verdict"))
+    report("before the extension", [problems(), state("verdict")["status"]])
+    report("login note", sh("/etc/update-motd.d/99-ndforge"))
     with Path("/var/lib/apt/lists/lock").open("w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
-        provide_the_surroundings()
+        sh("systemd-run --unit rig-extension sh -c 'sh /rig/extension.sh >/run/extension.log 2>&1'")
         until(lambda: "trying again: apt-get" in sh("journalctl -o cat -u ndforge-setup"))
-    until(lambda: "setup-munge" in problems())
-    report("without the key", [problems(), unit("slurmd", "ActiveState")])
-    report("login note", sh("/etc/update-motd.d/99-ndforge"))
-    run_the_extension()
+    await_the_extension()
+    sh("systemctl start ssh")
     sync()
     until(lambda: has_been_said("reboot"))
 
@@ -101,10 +122,11 @@ def node():
 def sync():
     units = ("ndforge-setup", "ndforge-watch", "ndforge-health", "slurmd", "munge")
     before = {name: unit(name, "InvocationID") for name in units}
-    sh("bash /rig/sync.sh </rig/sync.json")
+    sh("bash /rig/sync.sh </rig/node.bundle")
     report("restarted by the sync", [n for n in units if unit(n, "InvocationID") != before[n]])
     settings = json.loads(Path("/etc/ndforge/settings.json").read_text())
     report("link downs", settings["gate"]["max_link_downs"])
+    report("agent after the sync", agent_digests())
     report("sync is unfinished", (STATE / "sync-unfinished").exists())
 
 

@@ -13,6 +13,9 @@ if address=$(grep -Po 'rig.address=\K\S+' /proc/cmdline); then
 fi
 
 if grep -q rig.scenario=head /proc/cmdline; then
+  # Azure can run the extension before cloud-init has installed anything.
+  systemd-run --unit rig-extension --no-block --property DefaultDependencies=no \
+    sh -c 'sh /rig/extension.sh >/run/extension.log 2>&1'
   exit # it has no GPUs and no NVMe
 fi
 

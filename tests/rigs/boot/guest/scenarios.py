@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, "/rig")
 import cluster
-from tools import is_from_this_boot, lines, report, sh, state, unit, until
+from tools import agent_digests, is_from_this_boot, lines, report, sh, state, unit, until
 
 HOOK_LOG = Path("/root/hook.log")
 NOTIFY_LOG = Path("/root/notify.log")
@@ -117,6 +117,8 @@ def reboot():
     report("drain", state("drain"))
     report("hook runs", lines(HOOK_LOG))
 
+    report("checkpoint", sh("ndforge-node checkpoint latest --from /tmp; echo exit $?"))
+
     sh("umount /scratch")
     report("write while unmounted", try_writing("/scratch/spill"))
     report("gate while unmounted", run_gate())
@@ -135,6 +137,8 @@ def redeploy():
 
 def failing_mkfs():
     report("write", try_writing("/scratch/spill"))
+    sh("sh /rig/extension.sh")
+    report("agent", agent_digests())
     report("stage", sh("ndforge-node stage /etc/ndforge /scratch/data; echo exit $?"))
     sh("rm /usr/local/sbin/mkfs.xfs && systemctl restart ndforge-nvme")
     report("repaired", scratch())

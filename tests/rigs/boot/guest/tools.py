@@ -1,5 +1,6 @@
 """How the scenarios act, wait and report."""
 
+import hashlib
 import json
 import subprocess
 import time
@@ -39,6 +40,12 @@ def state(name):
 
 def is_from_this_boot(name):
     return [state(name).get("boot_id")] == lines(Path("/proc/sys/kernel/random/boot_id"))
+
+
+def agent_digests():
+    agent = Path("/opt/ndforge/ndforge_node")
+    files = (file for file in agent.rglob("*") if file.is_file() and file.suffix != ".pyc")
+    return {str(f.relative_to(agent)): hashlib.sha256(f.read_bytes()).hexdigest() for f in files}
 
 
 def unit(name, field):
