@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from ndforge.aks.migration import Kubectl, Migration
-from ndforge.aks.migration.kubectl import KubectlError
+from ndforge.aks.migration.kubectl import Kubectl, KubectlError
+from ndforge.aks.migration.steps import Migration
 from ndforge.errors import InputError, NdforgeError
 from support.kube_objects import (
     GPU,

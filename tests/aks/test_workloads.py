@@ -319,4 +319,4 @@ def test_without_workloads_the_planner_loads_none_of_this():
         [*command, "--size", NC24, "--demand", "1g=1"], capture_output=True, text=True
     )
     assert done.returncode == 0
-    assert not [name for name in ("ndforge.aks", "ruamel", "pydantic") if name in done.stderr]
+    assert not [name for name in ("ndforge.aks", "ndforge.spec", "ruamel") if name in done.stderr]

@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from ndforge.cli import stacks
+from ndforge.cli import COMMANDS, stacks
 from ndforge.engine.project import Project
 from ndforge.engine.teardown import Teardown
 from ndforge.errors import InputError
@@ -142,3 +142,27 @@ def test_offline_commands_import_neither_pulumi_nor_the_azure_sdk(tmp_path):
         imported = imported_by(*command)
         assert "ndforge" in imported
         assert not {"pulumi", "azure"} & imported
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_loads_by_itself(command):
+    result = ndforge(*command.split(), "--help")
+    assert (result.code, result.out.startswith(f"Usage: ndforge {command} ")) == (0, True)
+
+
+def test_a_misspelt_command_is_matched_against_all_of_them():
+    result = ndforge("node", "rebot")
+    assert (result.code, "'reboot'" in result.err) == (2, True)
+
+
+def test_a_planners_flag_takes_several_values_or_repeats():
+    start = ("plan", "mig", "--json", "--size", H100)
+    spaced = ndforge(*start, "--demand", "1g=4", "2g=2", "--pod-cpu", "1", "2g=3")
+    repeated = ndforge(*start, "--demand=1g=4", "--demand", "2g=2", "--pod-cpu", "1,2g=3")
+    assert (spaced.code, spaced.out) == (0, repeated.out)
+
+
+def test_a_planner_takes_no_flag_for_a_missing_value(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = ndforge("plan", "fabric", "--nodes", 4, "--svg", "--json")
+    assert (result.code, "--svg" in result.err, list(tmp_path.iterdir())) == (2, True, [])

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ndforge import plan
 from ndforge.errors import InputError
 from ndforge.plan import amounts
 
@@ -72,7 +71,3 @@ def test_anything_is_read_as_positive_or_refused(read, text):
         assert error.cause.isprintable()
     else:
         assert value > 0
-
-
-def test_every_public_name_is_there():
-    assert [getattr(plan, name).__name__ for name in dir(plan)] == sorted(plan.__all__)

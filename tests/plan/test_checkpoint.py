@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ndforge.errors import InputError
-from ndforge.plan.checkpoints import checkpoint
+from ndforge.plan.checkpoints.planner import checkpoint
 from ndforge_node.findings import Status
 from support.builders import ndforge
 

@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 import pytest
 
 from ndforge.errors import InputError
-from ndforge.plan.fabrics import Link, fabric, fabric_links, fabric_svg
+from ndforge.plan.fabrics import fabric, fabric_links, fabric_svg
+from ndforge.plan.fabrics.cables import Link
 from support.builders import ndforge
 from support.outside import ROOT
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.errors import InputError
-from ndforge.plan.partitions import mig
+from ndforge.plan.partitions.planner import mig
 from ndforge.spec.aks import AksPoolSpec
 from support.builders import ndforge
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ndforge import plan
 from ndforge.errors import InputError
-from ndforge.plan.models import PRESETS, load_model
+from ndforge.plan.models.sources import PRESETS, load_model
 from support.builders import ndforge
 from support.outside import sample
 

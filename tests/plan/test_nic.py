@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ndforge.errors import InputError
-from ndforge.plan.nics import nic
+from ndforge.plan.nics.planner import nic
 from ndforge_node.findings import Status
 from support.builders import ndforge
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ndforge import catalogue, plan
-from ndforge.plan.models import PRESETS, load_model
+from ndforge.plan.models.sources import PRESETS, load_model
 from support.builders import GB200, H100, imported_by, ndforge
 
 H200, MI300X = "Standard_ND96isr_H200_v5", "Standard_ND96isr_MI300X_v5"
@@ -156,7 +156,7 @@ def test_a_bad_value_names_its_flag(flags):
 
 
 def test_planning_loads_nothing_heavy():
-    heavy = {"pulumi", "azure", "rich", "ruamel", "requests", "msgspec", "typer", "pydantic"}
+    heavy = {"pulumi", "azure", "rich", "ruamel", "requests", "msgspec"}
     assert not heavy & imported_by("plan", "train", "--model", "70B")
 
 

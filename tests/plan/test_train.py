@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ndforge import catalogue, plan, scaffold
 from ndforge.engine.project import Project
 from ndforge.plan.hardware import Memory
-from ndforge.plan.models import PRESETS, load_model
+from ndforge.plan.models.sources import PRESETS, load_model
 from ndforge.plan.training.layout import Job
 from ndforge.spec import from_config, sshkey
 from support.builders import GB200, H100, KEY, config, ndforge

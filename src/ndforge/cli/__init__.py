@@ -1,114 +1,112 @@
 """The `ndforge` command.
 
-Commands import Pulumi, the Azure SDK and pydantic only when they run, so that each starts fast.
+Only the module of the command that runs is imported. A command in turn imports Pulumi and the
+Azure SDK inside its function, so that `--help` needs neither.
 """
 
 import sys
-from collections.abc import Callable
-from importlib import import_module
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from pkgutil import resolve_name
+from typing import Any
 
-from ndforge.errors import NdforgeError
+import typer
+
+from ndforge.errors import ArgumentError, NdforgeError
 from ndforge.startup import collect_garbage_rarely
 
-if TYPE_CHECKING:
-    import typer
-
-_HANDED_OVER = {"ignore_unknown_options": True}
+# Each command, and its function in this package.
+COMMANDS = {
+    "sizes": "sizes:sizes",
+    "init": "init:init",
+    "preflight": "preflight:preflight",
+    "preview": "deploy:preview",
+    "up": "deploy:up",
+    "destroy": "destroy:destroy",
+    "status": "status:status",
+    "ssh": "ssh:ssh",
+    "ssh-config": "ssh:ssh_config",
+    "exec": "fan_out:execute",
+    "hostfile": "fan_out:hostfile",
+    "verify": "verify:verify",
+    "resize": "resize:resize",
+    "pause": "pause:pause",
+    "resume": "pause:resume",
+    "rehearse": "rehearse:rehearse",
+    "diagnose": "diagnose:diagnose",
+    "plan serve": "plan.serve:serve",
+    "plan train": "plan.train:train",
+    "plan checkpoint": "plan.checkpoint:checkpoint",
+    "plan nic": "plan.nic:nic",
+    "plan fabric": "plan.fabric:fabric",
+    "plan mig": "plan.mig:mig",
+    "plan cost": "plan.cost:cost",
+    "node logs": "node:logs",
+    "node sync": "node:sync",
+    "node drain": "node:drain",
+    "node resume": "node:resume",
+    "node reboot": "node:reboot",
+    "node redeploy": "node:redeploy",
+    "node reimage": "node:reimage",
+    "node replace": "replace:replace",
+    "node report": "health_report:report",
+    "image upgrade": "image:upgrade",
+    "aks manifests": "aks_manifests:manifests",
+    "aks migrate": "aks_migrate:migrate",
+    "policy export": "init:export_policy",
+}
+_GROUPS = {
+    "plan": "Size a cluster before you rent it, offline.",
+    "node": "Look into, update and repair nodes.",
+    "image": "The nodes' image.",
+    "aks": "GPU pools on AKS.",
+    "policy": "The policy pack.",
+}
+# Commands and groups that parse their arguments in a way of their own.
+_PARSERS = {"ssh": "ssh:SshCommand", "plan": "plan.common:PlannerCommand"}
+_SHORT_HELP = {"help_option_names": ["-h", "--help"]}
+_CONTEXT_SETTINGS: dict[str, dict[str, Any]] = {
+    "rehearse": {"allow_interspersed_args": False},
+    "diagnose": _SHORT_HELP,
+    "plan": _SHORT_HELP,
+}
 
 
 def main() -> None:
     collect_garbage_rarely()
     try:
-        # Importing typer takes longer than these two mostly do.
-        if sys.argv[1:2] in (["diagnose"], ["plan"]):
-            sys.exit(import_module(f"{__name__}.{sys.argv[1]}").main(sys.argv[2:]))
-        _run_typer()
+        _app(sys.argv[1:])(prog_name="ndforge")
     except NdforgeError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        shown = error.as_flag() if isinstance(error, ArgumentError) else error
+        print(f"error: {shown}", file=sys.stderr)
+        sys.exit(shown.exit_code)
 
 
-def _run_typer() -> None:
-    import typer
-
-    from ndforge.cli import (
-        aks_manifests,
-        aks_migrate,
-        deploy,
-        destroy,
-        diagnose,
-        init,
-        plan,
-        preflight,
-        rehearse,
-        sizes,
-    )
-
+def _app(arguments: Sequence[str]) -> typer.Typer:
+    """Register the command that `arguments` name, or all of them for a listing or a typo."""
     app = typer.Typer(
         help="Azure ND-series GPU training clusters.",
+        callback=lambda: None,  # Without one, typer would run a lone command under no name.
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.command()(sizes.sizes)
-    app.command("plan", help=plan.SUMMARY, context_settings=_HANDED_OVER)(_handing_to(plan.main))
-    app.command()(init.init)
-    app.command()(preflight.preflight)
-    app.command()(deploy.preview)
-    app.command()(deploy.up)
-    app.command()(destroy.destroy)
-    _add_operations(app)
-    pools = _group(app, "aks", "GPU pools on AKS.")
-    pools.command()(aks_manifests.manifests)
-    pools.command()(aks_migrate.migrate)
-    app.command(context_settings={"allow_interspersed_args": False})(rehearse.rehearse)
-    app.command("diagnose", help=diagnose.SUMMARY, context_settings=_HANDED_OVER)(
-        _handing_to(diagnose.main)
-    )
-    _group(app, "policy", "The policy pack.").command("export")(init.export_policy)
-    app(prog_name="ndforge")
+    groups = {"": app}
+    named = [path for path in COMMANDS if path.split() in (arguments[:1], arguments[:2])]
+    for path in named or COMMANDS:
+        group, _, name = path.rpartition(" ")
+        settings, parser = _CONTEXT_SETTINGS.get(group or name), _PARSERS.get(group or name)
+        if group not in groups:
+            groups[group] = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+            app.add_typer(groups[group], name=group, help=_GROUPS[group], context_settings=settings)
+        command_class = _load(parser) if parser else None
+        groups[group].command(name, cls=command_class, context_settings=settings)(
+            _load(COMMANDS[path])
+        )
+    return app
 
 
-def _handing_to(command: Callable[[list[str]], int]) -> Callable[[list[str]], None]:
-    """For the list of commands, and for `ndforge -- diagnose`."""
-
-    def hand_over(arguments: list[str]) -> None:
-        sys.exit(command(arguments))
-
-    return hand_over
-
-
-def _add_operations(app: "typer.Typer") -> None:
-    from ndforge.cli import (
-        fan_out,
-        health_report,
-        image,
-        node,
-        pause,
-        replace,
-        resize,
-        ssh,
-        status,
-        verify,
-    )
-
-    app.command()(status.status)
-    app.command(cls=ssh.SshCommand)(ssh.ssh)
-    app.command()(ssh.ssh_config)
-    app.command("exec")(fan_out.execute)
-    for command in (fan_out.hostfile, verify.verify, resize.resize, pause.pause, pause.resume):
-        app.command()(command)
-    nodes = _group(app, "node", "Look into, update and repair nodes.")
-    for command in (*node.COMMANDS, replace.replace, health_report.report):
-        nodes.command()(command)
-    _group(app, "image", "The nodes' image.").command()(image.upgrade)
-
-
-def _group(app: "typer.Typer", name: str, summary: str) -> "typer.Typer":
-    import typer
-
-    group = typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
-    app.add_typer(group, name=name)
-    return group
+def _load(name: str) -> Any:
+    if name in ("node:reboot", "node:redeploy", "node:reimage"):
+        return next(each for each in _load("node:COMMANDS") if each.__name__ == name[5:])
+    return resolve_name(f"{__name__}.{name}")

@@ -20,13 +20,12 @@ def migrate(
     as_json: JsonOption = False,
 ) -> None:
     """Move pods from a stack's old pools to the new ones, within their disruption budgets."""
-    from ndforge.aks.migration import Kubectl, Migration
-    from ndforge.cli.plan.common import naming_flags
+    from ndforge.aks.migration.kubectl import Kubectl
+    from ndforge.aks.migration.steps import Migration
     from ndforge.cli.stacks import open_aks
     from ndforge.plan import amounts
 
-    with naming_flags():
-        seconds = float(amounts.seconds("timeout", timeout, most="7d"))
+    seconds = float(amounts.seconds("timeout", timeout, most="7d"))
     spec, kubectl = open_aks(stack), Kubectl(context)
     migration = Migration(
         kubectl=kubectl,

@@ -7,8 +7,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 from ndforge.catalogue.units import GB
-from ndforge.catalogue.units import GIB as GIB
-from ndforge.errors import InputError
+from ndforge.errors import ArgumentError
 
 Amount = int | float | str | Fraction | Decimal
 
@@ -21,17 +20,6 @@ _NUMBER = re.compile(
 )
 _LONGEST = 60
 _SMALLEST = Fraction(1, 10**9)
-
-
-class AmountError(InputError):
-    """A bad argument. The command line shows its `name` as a flag."""
-
-    def __init__(self, name: str, given: object, problem: str, *, fix: str) -> None:
-        text = str(given) if not isinstance(given, int) or abs(given) < 10**_LONGEST else "huge"
-        shown = ascii(text)[1:-1] if not text.isprintable() else text
-        shown = shown if len(shown) <= _LONGEST else f"{shown[:_LONGEST]}..."
-        super().__init__(f"{name} is {shown or 'empty'}: {problem}", fix=fix)
-        self.name = name
 
 
 @dataclass(frozen=True)
@@ -115,14 +103,16 @@ def _bounded(
     value, limit = _read(name, given, kind), _read(name, most, kind)
     if value < 0 or (value == 0 and not zero):
         problem = "it cannot be negative" if value else "it cannot be zero"
-        raise AmountError(name, given, problem, fix=f"give {kind.noun}, such as {kind.examples}")
+        raise ArgumentError(name, given, problem, fix=f"give {kind.noun}, such as {kind.examples}")
     if value > limit:
         shown = most if isinstance(most, str) else f"{most:,}"
-        raise AmountError(
+        raise ArgumentError(
             name, given, f"that is over the limit of {shown}", fix="check the number and its unit"
         )
     if 0 < value < Fraction(least):
-        raise AmountError(name, given, "that is all but zero", fix="check the number and its unit")
+        raise ArgumentError(
+            name, given, "that is all but zero", fix="check the number and its unit"
+        )
     return value
 
 
@@ -133,7 +123,7 @@ def _read(name: str, given: Amount, kind: _Kind) -> Fraction:
     text = " ".join(str(given).split()).removeprefix("$" if kind is _MONEY else "")
     match = _NUMBER.fullmatch(text) if len(text) <= _LONGEST else None
     if match is None or match["unit"].lower() not in kind.units:
-        raise AmountError(
+        raise ArgumentError(
             name, given, f"this is not {kind.noun}", fix=f"write it like {kind.examples}"
         )
     value = Fraction(re.sub(r"[,_ ]", "", match["digits"])) * kind.units[match["unit"].lower()]
@@ -143,7 +133,7 @@ def _read(name: str, given: Amount, kind: _Kind) -> Fraction:
 
 def _whole(name: str, given: Amount, value: Fraction) -> int:
     if value.denominator != 1:
-        raise AmountError(
+        raise ArgumentError(
             name, given, "it is not a whole number", fix=f"give one, such as {int(value) + 1:,}"
         )
     return int(value)

@@ -7,9 +7,10 @@ from fractions import Fraction
 
 from ndforge import words
 from ndforge.catalogue import lookup
+from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.advice import at_least, at_most
-from ndforge.plan.amounts import HOURS_A_MONTH, Amount, AmountError
+from ndforge.plan.amounts import HOURS_A_MONTH, Amount
 from ndforge.plan.answer import Answer
 from ndforge.plan.prices import vm_price
 from ndforge_node.findings import Finding, Status
@@ -90,7 +91,9 @@ def cost(
     hours = amounts.hours("active_hours", active_hours, most=24)
     ratio = amounts.number("peak_ratio", peak_ratio, most=1000)
     if ratio < 1:
-        raise AmountError("peak_ratio", peak_ratio, "a peak is never under the mean", fix="give 1")
+        raise ArgumentError(
+            "peak_ratio", peak_ratio, "a peak is never under the mean", fix="give 1"
+        )
     given_vms = None if vms is None else amounts.count("vms", vms, most="1M")
     inputs = amounts.share("input_share", input_share, zero=True)
     blended = _blended(input_price, output_price, inputs)
@@ -99,12 +102,12 @@ def cost(
         flat = amounts.dollars("provisioned_price", provisioned_price)
     elif blended is None:
         fix = "give an input and an output price a million tokens, or a provisioned price a month"
-        raise AmountError("input_price", "missing", "there is no endpoint to compare", fix=fix)
+        raise ArgumentError("input_price", "missing", "there is no endpoint to compare", fix=fix)
     rented = None if size is None else lookup(size)
     price = vm_price(rented, hourly_price)
     if price is None:
         problem = f"{rented.name} has no list price" if rented else "no size is named either"
-        raise AmountError("hourly_price", "missing", problem, fix="give what a VM costs an hour")
+        raise ArgumentError("hourly_price", "missing", problem, fix="give what a VM costs an hour")
 
     peak = ratio * 24 / hours
     capacity = speed * _SECONDS_A_MONTH
@@ -185,7 +188,9 @@ def _blended(
         return None
     if input_price is None or output_price is None:
         name = "input_price" if input_price is None else "output_price"
-        raise AmountError(name, "missing", "tokens have two prices", fix="give both; one may be 0")
+        raise ArgumentError(
+            name, "missing", "tokens have two prices", fix="give both; one may be 0"
+        )
     into = amounts.dollars("input_price", input_price, most=100_000, zero=True)
     out = amounts.dollars("output_price", output_price, most=100_000, zero=True)
     return (inputs * into + (1 - inputs) * out) / _MILLION

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ndforge.plan.models import Model
+from ndforge.plan.models.model import Model
 from ndforge_node.findings import Finding, Status
 
 

@@ -7,8 +7,9 @@ from fractions import Fraction
 from ndforge import catalogue, words
 from ndforge.catalogue import Size
 from ndforge.catalogue.units import GB, MIB
+from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
-from ndforge.plan.amounts import Amount, AmountError
+from ndforge.plan.amounts import Amount
 
 Sizes = str | Sequence[str] | None
 
@@ -24,17 +25,18 @@ class Memory:
     def read(cls, gpu_memory: Amount, reserve: Amount) -> "Memory":
         share = amounts.share("reserve", reserve, zero=True)
         if share == 1:
-            raise AmountError("reserve", reserve, "that leaves nothing", fix="give less, like 10%")
+            raise ArgumentError(
+                "reserve", reserve, "that leaves nothing", fix="give less, like 10%"
+            )
         if (word := str(gpu_memory).strip().lower()) in ("reported", "nominal"):
             return cls(word, share)
         try:
             total = amounts.size("gpu_memory", gpu_memory, most="10TB")
-        except AmountError as error:
-            problem = error.cause.rpartition(": ")[2]
+        except ArgumentError as error:
             fix = "give reported, nominal, or a size such as 141GB"
-            raise AmountError("gpu_memory", gpu_memory, problem, fix=fix) from None
+            raise ArgumentError("gpu_memory", gpu_memory, error.problem, fix=fix) from None
         if total < GB:
-            raise AmountError(
+            raise ArgumentError(
                 "gpu_memory", gpu_memory, "no GPU is that small", fix="add a unit, as in 141GB"
             )
         return cls(total, share)
@@ -68,10 +70,9 @@ def sizes_named(given: Sizes) -> list[Size]:
     return list(dict.fromkeys(map(catalogue.lookup, names)) or catalogue.SIZES.values())
 
 
-def advisable(sizes: Sequence[Size]) -> list[str]:
+def advisable(sizes: Sequence[Size]) -> Sequence[Size]:
     """Today's models are made for bfloat16, so the V100 is recommended only if named alone."""
-    current = [size for size in sizes if size.bfloat16]
-    return [size.name for size in current or sizes]
+    return [size for size in sizes if size.bfloat16] or sizes
 
 
 def whole_racks(size: Size, nodes: int) -> int:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
-from ndforge.plan.amounts import Amount, AmountError
+from ndforge.plan.amounts import Amount
 from ndforge.plan.doubts import model_doubts
-from ndforge.plan.models import Model, ModelLike, load_model
+from ndforge.plan.models.model import Model
+from ndforge.plan.models.sources import ModelLike, load_model
 from ndforge_node.findings import Finding
 
 _SMALLEST = 10**5
@@ -34,12 +36,12 @@ def payload_of(
 ) -> Payload | None:
     if model is not None or parameters is not None:
         if given is not None:
-            raise AmountError(name, given, "a model sets it too", fix="give one or the other")
+            raise ArgumentError(name, given, "a model sets it too", fix="give one or the other")
         found = load_model(model, parameters=parameters)
         return Payload(found.parameters * bytes_each, found)
     if given is None:
         return None
     size = amounts.size(name, given)
     if size < _SMALLEST:
-        raise AmountError(name, given, "no model is that small", fix="add a unit, as in 140GB")
+        raise ArgumentError(name, given, "no model is that small", fix="add a unit, as in 140GB")
     return Payload(size)

@@ -6,8 +6,9 @@ from fractions import Fraction
 
 from ndforge import words
 from ndforge.catalogue import PRICES_AS_OF, Size
+from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
-from ndforge.plan.amounts import Amount, AmountError
+from ndforge.plan.amounts import Amount
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def own_price(hourly_price: Amount | None, sizes: Sequence[Size]) -> Fraction | 
     if hourly_price is None:
         return None
     if len(sizes) > 1:
-        raise AmountError(
+        raise ArgumentError(
             "hourly_price", hourly_price, "a price is that of one size", fix="name it with --size"
         )
     return read_price(hourly_price)

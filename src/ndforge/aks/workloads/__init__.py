@@ -3,8 +3,8 @@
 `read` and `parse` gather. `plan` and `judge` are pure.
 """
 
-from ndforge.aks.workloads.objects import Manifests, parse, read
-from ndforge.aks.workloads.sizing import WorkloadPlan, plan
-from ndforge.aks.workloads.verdicts import Judgement, Outcome, judge
+from ndforge.aks.workloads.objects import parse, read
+from ndforge.aks.workloads.sizing import plan
+from ndforge.aks.workloads.verdicts import judge
 
-__all__ = ["Judgement", "Manifests", "Outcome", "WorkloadPlan", "judge", "parse", "plan", "read"]
+__all__ = ["judge", "parse", "plan", "read"]

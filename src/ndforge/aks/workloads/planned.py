@@ -8,7 +8,7 @@ from ndforge.aks.workloads.nodes import Node
 from ndforge.aks.workloads.objects import Workload
 from ndforge.aks.workloads.pods import Taint, is_gpu
 from ndforge.catalogue.mig import aks
-from ndforge.plan.partitions.arguments import SYSTEM_PODS
+from ndforge.catalogue.mig.aks import SYSTEM_PODS
 from ndforge.spec.aks_pool import NAME_LABEL, SLICE_KEY, Pool
 
 # Labels that AKS, an operator or a stack that is not yet written may add.

@@ -13,15 +13,16 @@ from ndforge.aks.workloads.objects import Manifests, Workload
 from ndforge.aks.workloads.planned import as_far_as_known, planned_node
 from ndforge.aks.workloads.verdicts import Outcome, judge_on, require_gpus, rooms_of
 from ndforge.catalogue.mig import aks
-from ndforge.catalogue.mig.aks import MOST_CLUSTER_NODES
+from ndforge.catalogue.mig.aks import DEFAULT_MAX_PODS, MOST_CLUSTER_NODES
 from ndforge.catalogue.mig.layouts import uniform
 from ndforge.catalogue.mig.profiles import Gpu, Profile
 from ndforge.catalogue.mig.sizes import MigSize
 from ndforge.catalogue.units import MIB
 from ndforge.errors import InputError
-from ndforge.plan.partitions import MigPlan, arguments, mig
+from ndforge.plan.partitions import arguments
 from ndforge.plan.partitions.choice import Sized
-from ndforge.plan.partitions.planner import DEFAULT_MAX_PODS
+from ndforge.plan.partitions.planner import mig
+from ndforge.plan.partitions.results import MigPlan
 from ndforge.spec.aks_pool import SLICE_KEY, WHOLE_GPU, Pool
 from ndforge_node.findings import Finding, Status
 

@@ -13,6 +13,8 @@ POOL_LABEL = "agentpool"
 SLICE_KEY = "ndforge/slice"  # both a label and a taint, as on a stack's pools
 MOST_POOL_NODES, MOST_CLUSTER_NODES = 1000, 5000
 LEAST_MAX_PODS, MOST_MAX_PODS = 30, 250  # a pool, even of one node, needs room for 30 pods
+DEFAULT_MAX_PODS = 110
+SYSTEM_PODS = 10  # an allowance for the DaemonSets on each node
 _EVICTION_THRESHOLD = 100 * MIB
 
 

@@ -1,71 +1,59 @@
 """`ndforge plan checkpoint`."""
 
+from functools import partial
 from typing import Annotated, NoReturn
 
+import typer
+
 from ndforge import words
+from ndforge.cli.common import JsonOption
 from ndforge.cli.plan.common import (
-    JsonOption,
     ModelOption,
     ParametersOption,
-    naming_flags,
+    estimate_mark,
+    option,
+    planner_arguments,
     show,
 )
-from ndforge.cli.plan.flags import Flag
 from ndforge.cli.terminal import table
-from ndforge.plan import checkpoints
-from ndforge.plan.checkpoints import CheckpointPlan
+from ndforge.plan.checkpoints import planner
+from ndforge.plan.checkpoints.planner import CheckpointPlan
 
 
 def checkpoint(
-    nodes: Annotated[str, Flag("N", "The job's nodes; each saves an equal shard.")],
+    ctx: typer.Context,
+    nodes: Annotated[str, option("N", "The job's nodes; each saves an equal shard.")],
     model: ModelOption = None,
     parameters: ParametersOption = None,
-    contents: Annotated[str, Flag("KIND", "full, fp32 (no 16-bit copy) or weights.")] = "full",
+    contents: Annotated[str, option("KIND", "full, fp32 (no 16-bit copy) or weights.")] = "full",
     checkpoint_size: Annotated[
-        str | None, Flag("BYTES", "A whole checkpoint, in place of a model.")
+        str | None, option("BYTES", "A whole checkpoint, in place of a model.")
     ] = None,
-    save_rate: Annotated[str, Flag("RATE", "One node's, to its own disks.")] = "2GB/s",
+    save_rate: Annotated[str, option("RATE", "One node's, to its own disks.")] = "2GB/s",
     save_time: Annotated[
-        str | None, Flag("TIME", "A measured stall, in place of the save rate.")
+        str | None, option("TIME", "A measured stall, in place of the save rate.")
     ] = None,
-    upload_rate: Annotated[str, Flag("RATE", "One node's, to storage.")] = "1.1GB/s",
-    store_rate: Annotated[str, Flag("RATE", "What storage takes from all nodes.")] = "60Gb/s",
-    node_mtbf: Annotated[str, Flag("TIME", "One node's mean time between failures.")] = "2000h",
-    restart: Annotated[str, Flag("TIME", "From a failure to training again.")] = "10min",
+    upload_rate: Annotated[str, option("RATE", "One node's, to storage.")] = "1.1GB/s",
+    store_rate: Annotated[str, option("RATE", "What storage takes from all nodes.")] = "60Gb/s",
+    node_mtbf: Annotated[str, option("TIME", "One node's mean time between failures.")] = "2000h",
+    restart: Annotated[str, option("TIME", "From a failure to training again.")] = "10min",
     interval: Annotated[
-        str | None, Flag("TIME", "Judge this interval, in place of the best.")
+        str | None, option("TIME", "Judge this interval, in place of the best.")
     ] = None,
-    size: Annotated[str | None, Flag("SIZE", "An Azure size, to price the waste.")] = None,
-    hourly_price: Annotated[str | None, Flag("USD", "What one node costs you an hour.")] = None,
+    size: Annotated[str | None, option("SIZE", "An Azure size, to price the waste.")] = None,
+    hourly_price: Annotated[str | None, option("USD", "What one node costs you an hour.")] = None,
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Size checkpoints, choose their interval, and test them against Azure's notices.
 
+    \b
     ndforge plan checkpoint --model 70B --nodes 16 --size ND96isr_H100_v5
     """
-    with naming_flags():
-        answer = checkpoints.checkpoint(
-            nodes=nodes,
-            model=model,
-            parameters=parameters,
-            contents=contents,
-            checkpoint_size=checkpoint_size,
-            save_rate=save_rate,
-            save_time=save_time,
-            upload_rate=upload_rate,
-            store_rate=store_rate,
-            node_mtbf=node_mtbf,
-            restart=restart,
-            interval=interval,
-            size=size,
-            hourly_price=hourly_price,
-        )
-    show(answer, _describe, as_json)
+    show(planner.checkpoint(**planner_arguments(ctx)), _describe, as_json)
 
 
 def _describe(plan: CheckpointPlan) -> str:
-    def mark(field: str) -> str:
-        return "~" * (field in plan.estimates)
+    mark = partial(estimate_mark, plan)
 
     def every(seconds: float, waste: float) -> str:
         return f"every ~{words.duration(seconds)}, losing ~{words.percent(waste)}"
@@ -78,12 +66,11 @@ def _describe(plan: CheckpointPlan) -> str:
         headline += f", or ~{words.dollars(plan.monthly_waste_usd)} a month"
     rough = mark("checkpoint_bytes")
     limit = "storage" if plan.upload_limit == "store" else "the nodes"
+    size = f"{rough}{words.size(plan.checkpoint_bytes)} on {words.counted(plan.nodes)}"
+    if plan.nodes > 1:
+        size += f", {rough}{words.size(plan.node_bytes)} each"
     rows = [
-        (
-            "Size",
-            f"{rough}{words.size(plan.checkpoint_bytes)} on {words.counted(plan.nodes, 'node')}"
-            + f", {rough}{words.size(plan.node_bytes)} each" * (plan.nodes > 1),
-        ),
+        ("Size", size),
         (
             "Save",
             f"{mark('save_seconds')}{words.duration(plan.save_seconds)}, with training stalled",

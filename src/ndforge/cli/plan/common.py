@@ -1,43 +1,66 @@
-"""What the planners' commands share: how an answer and a bad argument are shown."""
+"""What the planners' commands share: their flags, and how an answer is shown."""
 
 import json
 import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Annotated, NoReturn, TypeVar
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn, TypeVar
 
-from ndforge.cli.plan.flags import Flag
+import typer
+from typer.core import TyperCommand
+
 from ndforge.cli.terminal import wants_colour
-from ndforge.errors import InputError, NdforgeError
-from ndforge.plan.amounts import AmountError
+from ndforge.errors import NdforgeError
 from ndforge.plan.answer import Answer
 from ndforge_node.findings import render_text
 
 A = TypeVar("A", bound=Answer)
 
 
-JsonOption = Annotated[bool, Flag("", "Print one JSON object.", name="json")]
-# Amounts reach the planners as text, so that they read `32k` for notebooks too.
+def option(metavar: str, summary: str) -> Any:
+    """Amounts reach the planners as text, so that Python callers can write `32k` too."""
+    return typer.Option(metavar=metavar, help=summary)
+
+
 ModelOption = Annotated[
     str | None,
-    Flag("MODEL", "A config.json or its folder, a preset such as llama-3.1-70b, or 70B."),
+    option("MODEL", "A config.json or its folder, a preset such as llama-3.1-70b, or 70B."),
 ]
 ParametersOption = Annotated[
-    str | None, Flag("N", "The parameter count, alone or in place of the model's.")
+    str | None, option("N", "The parameter count, alone or in place of the model's.")
 ]
 
 
-@contextmanager
-def naming_flags() -> Iterator[None]:
-    """A planner's arguments and its command's flags have the same names."""
-    try:
-        yield
-    except AmountError as error:
-        flag = f"--{error.name.replace('_', '-')}"
-        raise InputError(flag + error.cause.removeprefix(error.name), fix=error.fix) from None
+class PlannerCommand(TyperCommand):
+    """Lets a repeatable flag take several values, as in `--demand 1g=4 2g=2`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options: list[Any] = self.params
+        takes_value = {name for each in options if not each.is_flag for name in each.opts}
+        repeatable = {name for each in options if each.multiple for name in each.opts}
+        words: list[str] = []
+        flag = ""
+        for word in args:
+            is_value = bool(words) and words[-1] in takes_value
+            if is_value and word.startswith("--"):  # or `--svg --json` would write such a file
+                ctx.fail(f"Option {words[-1]!r} requires an argument.")
+            if not is_value and word.startswith("-") and word != "-":
+                flag = word
+            elif not is_value and flag in repeatable:
+                words.append(flag)
+            words.append(word)
+        return super().parse_args(ctx, words)
+
+
+def planner_arguments(ctx: typer.Context, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
+    """The command's flags as keywords for its planner, which gives them the same names."""
+    return {name: value for name, value in ctx.params.items() if name not in (*without, "as_json")}
+
+
+def estimate_mark(answer: Answer, field: str) -> str:
+    return "~" if field in answer.estimates else ""
 
 
 def show(answer: A, describe: Callable[[A], str], as_json: bool, **extra: object) -> NoReturn:
@@ -55,7 +78,7 @@ def _print(text: str) -> None:
     try:
         print(text.encode(encoding, "replace").decode(encoding), flush=True)
     except OSError as error:
-        # Python would try the stream again on its way out.
+        # Without this, Python flushes the broken stream again at exit and prints a traceback.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             raise NdforgeError(f"cannot write the answer: {error.strerror}") from None
@@ -63,6 +86,8 @@ def _print(text: str) -> None:
 
 def _assumptions(answer: Answer) -> str:
     width = min(shutil.get_terminal_size((100, 0)).columns, 100)
-    notes = [*answer.assumptions, *["~ marks an estimate."] * bool(answer.estimates)]
+    notes = list(answer.assumptions)
+    if answer.estimates:
+        notes.append("~ marks an estimate.")
     wrapped = (textwrap.fill(n, width, initial_indent="- ", subsequent_indent="  ") for n in notes)
     return "\n".join(["Assumptions", *wrapped])

@@ -2,52 +2,45 @@
 
 from typing import Annotated, NoReturn
 
+import typer
+
 from ndforge import words
-from ndforge.cli.plan.common import JsonOption, naming_flags, show
-from ndforge.cli.plan.flags import Flag
+from ndforge.cli.common import JsonOption
+from ndforge.cli.plan.common import (
+    option,
+    planner_arguments,
+    show,
+)
 from ndforge.cli.terminal import table
 from ndforge.plan import costs
 from ndforge.plan.costs import CostPlan
 
 
 def cost(
-    monthly_tokens: Annotated[str, Flag("N", "Input and output tokens a month, such as 5B.")],
-    tokens_per_second: Annotated[str, Flag("N", "What one VM serves, input and output.")],
-    size: Annotated[str | None, Flag("SIZE", "An Azure size, for its list price.")] = None,
-    hourly_price: Annotated[str | None, Flag("USD", "What one VM costs you an hour.")] = None,
-    vms: Annotated[str | None, Flag("N", "VMs to run; the fewest for the peak if unset.")] = None,
-    operations: Annotated[str, Flag("USD", "People and tooling, a month.")] = "0",
-    active_hours: Annotated[str, Flag("HOURS", "Hours a day that have traffic.")] = "24",
-    peak_ratio: Annotated[str, Flag("N", "Peak traffic over the mean of those hours.")] = "1",
-    input_price: Annotated[str | None, Flag("USD", "The endpoint's, a million tokens.")] = None,
-    output_price: Annotated[str | None, Flag("USD", "The endpoint's, a million tokens.")] = None,
-    input_share: Annotated[str, Flag("SHARE", "The part of all tokens that is input.")] = "75%",
+    ctx: typer.Context,
+    monthly_tokens: Annotated[str, option("N", "Input and output tokens a month, such as 5B.")],
+    tokens_per_second: Annotated[str, option("N", "What one VM serves, input and output.")],
+    size: Annotated[str | None, option("SIZE", "An Azure size, for its list price.")] = None,
+    hourly_price: Annotated[str | None, option("USD", "What one VM costs you an hour.")] = None,
+    vms: Annotated[str | None, option("N", "VMs to run; the fewest for the peak if unset.")] = None,
+    operations: Annotated[str, option("USD", "People and tooling, a month.")] = "0",
+    active_hours: Annotated[str, option("HOURS", "Hours a day that have traffic.")] = "24",
+    peak_ratio: Annotated[str, option("N", "Peak traffic over the mean of those hours.")] = "1",
+    input_price: Annotated[str | None, option("USD", "The endpoint's, a million tokens.")] = None,
+    output_price: Annotated[str | None, option("USD", "The endpoint's, a million tokens.")] = None,
+    input_share: Annotated[str, option("SHARE", "The part of all tokens that is input.")] = "75%",
     provisioned_price: Annotated[
-        str | None, Flag("USD", "A provisioned endpoint's flat price, a month.")
+        str | None, option("USD", "A provisioned endpoint's flat price, a month.")
     ] = None,
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Compare self-hosting with a per-token or provisioned endpoint.
 
+    \b
     ndforge plan cost --size ND96isr_H200_v5 --monthly-tokens 5B --tokens-per-second 20k
     --input-price 2 --output-price 8
     """
-    with naming_flags():
-        answer = costs.cost(
-            monthly_tokens=monthly_tokens,
-            tokens_per_second=tokens_per_second,
-            size=size,
-            hourly_price=hourly_price,
-            vms=vms,
-            operations=operations,
-            active_hours=active_hours,
-            peak_ratio=peak_ratio,
-            input_price=input_price,
-            output_price=output_price,
-            input_share=input_share,
-            provisioned_price=provisioned_price,
-        )
-    show(answer, _describe, as_json)
+    show(costs.cost(**planner_arguments(ctx)), _describe, as_json)
 
 
 def _describe(plan: CostPlan) -> str:
@@ -77,7 +70,7 @@ def _describe(plan: CostPlan) -> str:
     ]
     endpoint = plan.per_token
     if endpoint and endpoint.break_even_tokens and endpoint.break_even_share:
-        reach = ": out of reach" * (endpoint.break_even_tokens > plan.usable_tokens)
+        reach = ": out of reach" if endpoint.break_even_tokens > plan.usable_tokens else ""
         facts.append(
             (
                 "Break-even",

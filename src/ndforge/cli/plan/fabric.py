@@ -7,54 +7,51 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, NoReturn
 
-from ndforge.cli.plan.common import JsonOption, naming_flags, show
-from ndforge.cli.plan.flags import Flag
+import typer
+
+from ndforge.cli.common import JsonOption
+from ndforge.cli.plan.common import (
+    option,
+    planner_arguments,
+    show,
+)
 from ndforge.cli.terminal import say, table
 from ndforge.errors import InputError
 from ndforge.plan import fabrics
-from ndforge.plan.fabrics import FabricPlan
+from ndforge.plan.fabrics.result import FabricPlan
 from ndforge.words import counted, figure
 from ndforge_node.findings import Status
 
 
 def fabric(
-    nodes: Annotated[str, Flag("N", "GPU nodes.")],
-    rails: Annotated[str, Flag("N", "Compute adapters in a node: 2, 4 or 8.")] = "8",
-    switch: Annotated[str, Flag("MODEL", "quantum-2 or quantum-x800.")] = "quantum-2",
-    radix: Annotated[str | None, Flag("N", "Ports on a switch, if not the model's.")] = None,
-    oversubscription: Annotated[str, Flag("RATIO", "Downlinks to uplinks, as in 3:1.")] = "1",
-    trim: Annotated[bool, Flag("", "Give leaves only the uplinks that their nodes need.")] = False,
-    force_rails: Annotated[
-        bool, Flag("", "A leaf for each rail, even if one switch does.")
+    ctx: typer.Context,
+    nodes: Annotated[str, option("N", "GPU nodes.")],
+    rails: Annotated[str, option("N", "Compute adapters in a node: 2, 4 or 8.")] = "8",
+    switch: Annotated[str, option("MODEL", "quantum-2 or quantum-x800.")] = "quantum-2",
+    radix: Annotated[str | None, option("N", "Ports on a switch, if not the model's.")] = None,
+    oversubscription: Annotated[str, option("RATIO", "Downlinks to uplinks, as in 3:1.")] = "1",
+    trim: Annotated[
+        bool, typer.Option("--trim", help="Give leaves only the uplinks that their nodes need.")
     ] = False,
-    ufm: Annotated[bool, Flag("", "Keep 4 ports for UFM.")] = False,
-    adapter: Annotated[str, Flag("CAGE", "The adapters' cage: osfp or qsfp112.")] = "osfp",
-    nodes_per_rack: Annotated[str, Flag("N", "Nodes in a rack.")] = "4",
+    force_rails: Annotated[
+        bool, typer.Option("--force-rails", help="A leaf for each rail, even if one switch does.")
+    ] = False,
+    ufm: Annotated[bool, typer.Option("--ufm", help="Keep 4 ports for UFM.")] = False,
+    adapter: Annotated[str, option("CAGE", "The adapters' cage: osfp or qsfp112.")] = "osfp",
+    nodes_per_rack: Annotated[str, option("N", "Nodes in a rack.")] = "4",
     storage_ports: Annotated[
-        str, Flag("N", "The ports of all storage servers; adds a storage rail.")
+        str, option("N", "The ports of all storage servers; adds a storage rail.")
     ] = "0",
-    svg: Annotated[str | None, Flag("FILE", "Draw the design.")] = None,
-    csv: Annotated[str | None, Flag("FILE", "Write the cable list, port by port.")] = None,
+    svg: Annotated[str | None, option("FILE", "Draw the design.")] = None,
+    csv: Annotated[str | None, option("FILE", "Write the cable list, port by port.")] = None,
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Switches and cables for an InfiniBand cluster of your own.
 
+    \b
     ndforge plan fabric --nodes 127 --ufm --svg fabric.svg --csv cables.csv
     """
-    with naming_flags():
-        plan = fabrics.fabric(
-            nodes=nodes,
-            rails=rails,
-            switch=switch,
-            radix=radix,
-            oversubscription=oversubscription,
-            trim=trim,
-            force_rails=force_rails,
-            ufm=ufm,
-            adapter=adapter,
-            nodes_per_rack=nodes_per_rack,
-            storage_ports=storage_ports,
-        )
+    plan = fabrics.fabric(**planner_arguments(ctx, without=("svg", "csv")))
     if svg and csv and _resolved(svg) == _resolved(csv):
         raise InputError("--svg and --csv name the same file", fix="give each its own")
     if plan.status is Status.FAIL:
@@ -69,12 +66,12 @@ def fabric(
 
 
 def _resolved(name: str) -> Path:
-    # Unlike pathlib's, these two raise on no unknown user and no loop of links.
+    # pathlib's versions raise on an unknown user or a loop of links, and these do not.
     return Path(os.path.realpath(os.path.expanduser(name)))  # noqa: PTH111
 
 
 def _write(flag: str, name: str, lines: Iterable[str]) -> None:
-    """The file is whole or as it was."""
+    """Replace the file atomically, so that a failed write leaves the old one."""
     path, fix = _resolved(name), "name a file in a folder that exists and that you can write to"
     try:
         if name.endswith(os.sep) or (path.exists() and not path.is_file()):
@@ -113,7 +110,7 @@ def _switches(leaves: int, spines: int, cores: int = 0) -> str:
     if not spines:
         return "1 switch"
     tiers = [counted(leaves, "leaf", "leaves"), counted(spines, "spine")]
-    return ", ".join(tiers + [counted(cores, "core")] * bool(cores))
+    return ", ".join([*tiers, counted(cores, "core")] if cores else tiers)
 
 
 def _figures(plan: FabricPlan) -> Iterator[tuple[str, str]]:

@@ -5,19 +5,26 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
+import typer
+
 from ndforge import words
+from ndforge.catalogue.mig.aks import DEFAULT_MAX_PODS
 from ndforge.catalogue.mig.profiles import SLOTS
-from ndforge.cli.plan.common import JsonOption, naming_flags, show
-from ndforge.cli.plan.flags import Flag
+from ndforge.cli.common import JsonOption
+from ndforge.cli.plan.common import (
+    option,
+    show,
+)
+from ndforge.cli.plan.saving import save_pools
 from ndforge.cli.terminal import table
 from ndforge.errors import InputError
-from ndforge.plan import partitions
+from ndforge.plan.partitions import planner
 from ndforge.plan.partitions.arguments import read_max_pods
-from ndforge.plan.partitions.planner import DEFAULT_MAX_PODS
 from ndforge.plan.partitions.results import MigPlan, Pool, Slices
 
 if TYPE_CHECKING:
-    from ndforge.aks.workloads import Judgement, Outcome, WorkloadPlan
+    from ndforge.aks.workloads.sizing import WorkloadPlan
+    from ndforge.aks.workloads.verdicts import Judgement, Outcome
 
 _SLOT_WIDTH = 11
 _STRATEGIES = {
@@ -29,44 +36,45 @@ _STRATEGIES = {
 
 
 def mig(
-    size: Annotated[str | None, Flag("S", "A VM size with A100, H100 or H200 GPUs.")] = None,
+    size: Annotated[str | None, option("S", "A VM size with A100, H100 or H200 GPUs.")] = None,
     layout: Annotated[
-        list[str] | None, Flag("P,P", "One GPU's profiles, such as 3g,2g,2x1g.")
+        list[str] | None, option("P,P", "One GPU's profiles, such as 3g,2g,2x1g.")
     ] = None,
     demand: Annotated[
-        list[str] | None, Flag("P=N", "Pods that run at once on each profile.")
+        list[str] | None, option("P=N", "Pods that run at once on each profile.")
     ] = None,
     workloads: Annotated[
-        list[str] | None, Flag("PATH", "Manifests to take the demand from: files, folders or -.")
+        list[str] | None, option("PATH", "Manifests to take the demand from: files, folders or -.")
     ] = None,
     stack: Annotated[
-        str | None, Flag("STACK", "Judge the workloads on this stack's pools.", short="-s")
+        str | None, typer.Option("--stack", "-s", help="Judge the workloads on this stack's pools.")
     ] = None,
-    nodes: Annotated[str | None, Flag("N", "Judge the layout on this many nodes.")] = None,
+    nodes: Annotated[str | None, option("N", "Judge the layout on this many nodes.")] = None,
     strategy: Annotated[
-        str | None, Flag("NAME", "single, mixed, grouped or largest, in place of the choice.")
+        str | None, option("NAME", "single, mixed, grouped or largest, in place of the choice.")
     ] = None,
     pod_cpu: Annotated[
-        list[str] | None, Flag("N", "A pod's CPU request: 2, 500m or 2,3g=8.")
+        list[str] | None, option("N", "A pod's CPU request: 2, 500m or 2,3g=8.")
     ] = None,
     pod_memory: Annotated[
-        list[str] | None, Flag("SIZE", "A pod's host memory: 16Gi or 16Gi,3g=64Gi.")
+        list[str] | None, option("SIZE", "A pod's host memory: 16Gi or 16Gi,3g=64Gi.")
     ] = None,
-    max_pods: Annotated[str, Flag("N", "A node's limit of pods.")] = str(DEFAULT_MAX_PODS),
+    max_pods: Annotated[str, option("N", "A node's limit of pods.")] = str(DEFAULT_MAX_PODS),
     replacing: Annotated[
-        str | None, Flag("N", "Nodes in the pool being replaced; by default, as in the plan.")
+        str | None, option("N", "Nodes in the pool being replaced; by default, as in the plan.")
     ] = None,
-    gpus: Annotated[str | None, Flag("N", "GPUs in a size that the catalogue lacks.")] = None,
-    host_memory: Annotated[str | None, Flag("SIZE", "The memory of such a size.")] = None,
-    hourly_price: Annotated[str | None, Flag("USD", "Your own price of one node.")] = None,
-    write_stack: Annotated[str | None, Flag("NAME", "Save the answer as a new stack.")] = None,
-    region: Annotated[str | None, Flag("REGION", "For the stack.")] = None,
-    zone: Annotated[str | None, Flag("ZONE", "For the stack.")] = None,
+    gpus: Annotated[str | None, option("N", "GPUs in a size that the catalogue lacks.")] = None,
+    host_memory: Annotated[str | None, option("SIZE", "The memory of such a size.")] = None,
+    hourly_price: Annotated[str | None, option("USD", "Your own price of one node.")] = None,
+    write_stack: Annotated[str | None, option("NAME", "Save the answer as a new stack.")] = None,
+    region: Annotated[str | None, option("REGION", "For the stack.")] = None,
+    zone: Annotated[str | None, option("ZONE", "For the stack.")] = None,
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Check a MIG layout, or find the AKS pools that serve a demand on the fewest nodes.
 
-    Example: ndforge plan mig --size ND96isr_H100_v5 --demand 1g.10gb=40 2g.20gb=12 3g.40gb=10
+    \b
+    ndforge plan mig --size ND96isr_H100_v5 --demand 1g.10gb=40 2g.20gb=12 3g.40gb=10
     """
     pools: dict[str, Any] = {
         "size": size,
@@ -93,13 +101,14 @@ def mig(
         show(_judge_on_stack(workloads, stack), _describe_judgement, as_json)
     if size is None:
         raise InputError("--size is needed", fix="give one, such as --size ND96isr_H100_v5")
-    with naming_flags():
-        if workloads is None:
-            plan = partitions.mig(**pools, **pods, max_pods=max_pods)
-        else:
-            plan = _plan_for(workloads, **pools, max_pods=max_pods)
-    saved = None if write_stack is None else _save(write_stack, plan, settings, max_pods)
-    show(plan, describe, as_json, stack_file=saved)
+    if workloads is None:
+        plan = planner.mig(**pools, **pods, max_pods=max_pods)
+    else:
+        plan = _plan_for(workloads, **pools, max_pods=max_pods)
+    saved = None
+    if write_stack is not None:
+        saved = save_pools(write_stack, plan, settings, max_pods=read_max_pods(max_pods))
+    show(plan, _describe, as_json, stack_file=saved)
 
 
 def _refuse(flags: Mapping[str, object], reason: str, remedy: str) -> None:
@@ -123,16 +132,7 @@ def _judge_on_stack(paths: Sequence[str], stack: str) -> "Judgement":
     return workloads.judge(workloads.read(*paths), spec.gpu_pools, stack=str(spec.name))
 
 
-def _save(
-    name: str, plan: MigPlan, settings: Mapping[str, str | None], max_pods: str
-) -> str | None:
-    from ndforge.cli.plan.saving import save_pools
-
-    path = save_pools(name, plan, settings, max_pods=read_max_pods(max_pods))
-    return str(path) if path else None
-
-
-def describe(plan: MigPlan) -> str:
+def _describe(plan: MigPlan) -> str:
     blocks = [
         _summary(plan),
         _workloads(getattr(plan, "workloads", ())),

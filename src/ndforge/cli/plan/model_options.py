@@ -4,18 +4,21 @@ from collections.abc import Mapping
 from typing import Annotated
 
 from ndforge import catalogue
-from ndforge.cli.plan.flags import Flag
+from ndforge.cli.plan.common import (
+    option,
+)
 
-Layers = Annotated[str | None, Flag("N", "Raw numbers: the layers.")]
-Hidden = Annotated[str | None, Flag("N", "Raw numbers: the hidden size.")]
-Heads = Annotated[str | None, Flag("N", "Raw numbers: the attention heads.")]
-KvHeads = Annotated[str | None, Flag("N", "Raw numbers: the key-value heads.")]
-HeadDim = Annotated[str | None, Flag("N", "Raw numbers: the width of a head.")]
-Sizes = Annotated[list[str] | None, Flag("SIZE", "Consider only this size; may repeat.")]
-GpuMemory = Annotated[str, Flag("BASIS", "reported, nominal, or a size such as 141GB.")]
-Reserve = Annotated[str, Flag("SHARE", "Of each GPU, for the runtime.")]
-Price = Annotated[str | None, Flag("USD", "Your own price of one VM of --size.")]
+Layers = Annotated[str | None, option("N", "Raw numbers: the layers.")]
+Hidden = Annotated[str | None, option("N", "Raw numbers: the hidden size.")]
+Heads = Annotated[str | None, option("N", "Raw numbers: the attention heads.")]
+KvHeads = Annotated[str | None, option("N", "Raw numbers: the key-value heads.")]
+HeadDim = Annotated[str | None, option("N", "Raw numbers: the width of a head.")]
+Sizes = Annotated[list[str] | None, option("SIZE", "Consider only this size; may repeat.")]
+GpuMemory = Annotated[str, option("BASIS", "reported, nominal, or a size such as 141GB.")]
+Reserve = Annotated[str, option("SHARE", "Of each GPU, for the runtime.")]
+Price = Annotated[str | None, option("USD", "Your own price of one VM of --size.")]
 
+RAW_NUMBERS = ("parameters", "layers", "hidden", "heads", "kv_heads")  # for `load_model`
 BAR_WIDTH = 20
 
 

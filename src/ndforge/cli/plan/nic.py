@@ -3,91 +3,70 @@
 from collections.abc import Iterator
 from typing import Annotated, NoReturn
 
+import typer
+
 from ndforge import words
+from ndforge.cli.common import JsonOption
 from ndforge.cli.plan.common import (
-    JsonOption,
     ModelOption,
     ParametersOption,
-    naming_flags,
+    estimate_mark,
+    option,
+    planner_arguments,
     show,
 )
-from ndforge.cli.plan.flags import Flag
 from ndforge.cli.terminal import table
-from ndforge.plan import nics as planner
-from ndforge.plan.nics import NicPlan
+from ndforge.plan.nics import planner
+from ndforge.plan.nics.planner import NicPlan
 
 _Row = tuple[str, str]
 
 
 def nic(
+    ctx: typer.Context,
     gpu: Annotated[
-        str | None, Flag("GPU", "H100 (the default), H200, GB200, MI300X, L40S and others.")
+        str | None, option("GPU", "H100 (the default), H200, GB200, MI300X, L40S and others.")
     ] = None,
-    size: Annotated[str | None, Flag("SIZE", "An Azure size, in place of a GPU.")] = None,
-    gpus: Annotated[str | None, Flag("N", "The job's GPUs.")] = None,
-    nodes: Annotated[str | None, Flag("N", "Or its nodes.")] = None,
+    size: Annotated[str | None, option("SIZE", "An Azure size, in place of a GPU.")] = None,
+    gpus: Annotated[str | None, option("N", "The job's GPUs.")] = None,
+    nodes: Annotated[str | None, option("N", "Or its nodes.")] = None,
     model: ModelOption = None,
     parameters: ParametersOption = None,
     gradient_size: Annotated[
-        str | None, Flag("BYTES", "All gradients, in place of a model.")
+        str | None, option("BYTES", "All gradients, in place of a model.")
     ] = None,
-    tensor_parallel: Annotated[str, Flag("N", "GPUs that share a layer.")] = "1",
-    pipeline: Annotated[str, Flag("N", "Pipeline stages.")] = "1",
-    zero: Annotated[str, Flag("STAGE", "The ZeRO stage; FSDP is 3.")] = "0",
-    micro_batches: Annotated[str, Flag("N", "In a step; they count from ZeRO 2 on.")] = "1",
-    step: Annotated[str | None, Flag("TIME", "The step time to reach.")] = None,
-    batch_tokens: Annotated[str | None, Flag("TOKENS", "The global batch, such as 4M.")] = None,
+    tensor_parallel: Annotated[str, option("N", "GPUs that share a layer.")] = "1",
+    pipeline: Annotated[str, option("N", "Pipeline stages.")] = "1",
+    zero: Annotated[str, option("STAGE", "The ZeRO stage; FSDP is 3.")] = "0",
+    micro_batches: Annotated[str, option("N", "In a step; they count from ZeRO 2 on.")] = "1",
+    step: Annotated[str | None, option("TIME", "The step time to reach.")] = None,
+    batch_tokens: Annotated[str | None, option("TOKENS", "The global batch, such as 4M.")] = None,
     tokens_per_second: Annotated[
-        str | None, Flag("N", "The whole job's target, in place of a step.")
+        str | None, option("N", "The whole job's target, in place of a step.")
     ] = None,
     share: Annotated[
-        str | None, Flag("SHARE", "The part of a step spent communicating; 30% if unset.")
+        str | None, option("SHARE", "The part of a step spent communicating; 30% if unset.")
     ] = None,
-    growth: Annotated[str, Flag("SHARE", "Room to leave for later jobs.")] = "20%",
+    growth: Annotated[str, option("SHARE", "Room to leave for later jobs.")] = "20%",
     measured_step: Annotated[
-        str | None, Flag("TIME", "A real step, to work back from with its share.")
+        str | None, option("TIME", "A real step, to work back from with its share.")
     ] = None,
     hidden: Annotated[
-        str | None, Flag("N", "The hidden size, if there is no config to give it.")
+        str | None, option("N", "The hidden size, if there is no config to give it.")
     ] = None,
-    node_gpus: Annotated[str | None, Flag("N", "GPUs in a node of your own.")] = None,
-    nics: Annotated[str | None, Flag("N", "NICs in that node.")] = None,
-    ports: Annotated[str | None, Flag("N", "Ports on each NIC: 1 or 2.")] = None,
-    link: Annotated[str | None, Flag("LINK", "Each port: EDR, HDR, NDR, XDR or 200G.")] = None,
-    pcie: Annotated[str | None, Flag("SLOT", "Each NIC's slot, such as gen4x8.")] = None,
+    node_gpus: Annotated[str | None, option("N", "GPUs in a node of your own.")] = None,
+    nics: Annotated[str | None, option("N", "NICs in that node.")] = None,
+    ports: Annotated[str | None, option("N", "Ports on each NIC: 1 or 2.")] = None,
+    link: Annotated[str | None, option("LINK", "Each port: EDR, HDR, NDR, XDR or 200G.")] = None,
+    pcie: Annotated[str | None, option("SLOT", "Each NIC's slot, such as gen4x8.")] = None,
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Work out the bandwidth that each GPU needs, and whether NDR or XDR gives it.
 
+    \b
     ndforge plan nic --model 70B --gpus 1000 --batch-tokens 4M --tokens-per-second 1M
     """
-    with naming_flags():
-        answer = planner.nic(
-            gpu=gpu,
-            size=size,
-            gpus=gpus,
-            nodes=nodes,
-            model=model,
-            parameters=parameters,
-            gradient_size=gradient_size,
-            tensor_parallel=tensor_parallel,
-            pipeline=pipeline,
-            zero=zero,
-            micro_batches=micro_batches,
-            step=step,
-            batch_tokens=batch_tokens,
-            tokens_per_second=tokens_per_second,
-            share=share,
-            growth=growth,
-            measured_step=measured_step,
-            hidden=hidden,
-            node_gpus=node_gpus,
-            nics=nics,
-            ports=ports,
-            link=link,
-            pcie=pcie,
-        )
-    show(answer, _describe, as_json)
+    show(planner.nic(**planner_arguments(ctx)), _describe, as_json)
 
 
 def _describe(plan: NicPlan) -> str:
@@ -143,7 +122,7 @@ def _needs(plan: NicPlan) -> Iterator[_Row]:
         )
     elif ring.nic_bytes:
         yield "Ring model", "needs --step, or --batch-tokens and --tokens-per-second, for a rate"
-    sent = f"a GPU sends {'~' * ('gpu_bytes' in plan.estimates)}{words.size(ring.gpu_bytes)}"
+    sent = f"a GPU sends {estimate_mark(plan, 'gpu_bytes')}{words.size(ring.gpu_bytes)}"
     if ring.nic_bytes:
         sent += f", and a NIC ~{words.size(ring.nic_bytes)} in ~"
         yield "Each step", sent + words.duration(ring.exchange_seconds)
@@ -178,7 +157,7 @@ def _tensor(plan: NicPlan) -> Iterator[_Row]:
 
 
 def _hardware(plan: NicPlan) -> Iterator[_Row]:
-    cards = words.counted(plan.nics, f"{'dual-port ' * (plan.ports == 2)}{plan.link} NIC")
+    cards = words.counted(plan.nics, f"{'dual-port ' if plan.ports == 2 else ''}{plan.link} NIC")
     yield "Node", f"{words.counted(plan.node_gpus, 'GPU')}, {cards}: {_gbs(plan.gpu_gbs)} a GPU"
     if plan.domain_gpus > plan.node_gpus:
         line = words.figure(plan.domain_line_gbps / 1000)

@@ -1,4 +1,4 @@
-"""`--write-stack`"""
+"""`--write-stack`: save a plan as a new stack."""
 
 import os
 import shlex
@@ -7,21 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ndforge import catalogue, placement
+from ndforge.catalogue.mig.aks import DEFAULT_MAX_PODS
 from ndforge.cli.terminal import say
 from ndforge.errors import InputError
-from ndforge.plan import amounts
-from ndforge.plan.amounts import Amount
+from ndforge.plan.partitions.results import MigPlan
+from ndforge.plan.training.planner import TrainingPlan
 from ndforge_node.findings import Status
 
 if TYPE_CHECKING:
     from ndforge.engine.new_stack import NewStack
-    from ndforge.plan.partitions import MigPlan
-    from ndforge.plan.training import TrainingPlan
 
 
-def save_cluster(
-    name: str, plan: "TrainingPlan", settings: Mapping[str, str | None]
-) -> Path | None:
+def save_cluster(name: str, plan: TrainingPlan, settings: Mapping[str, str | None]) -> str | None:
     """`settings` are stack keys. Those left out come from the project's other stacks."""
     from ndforge import scaffold
     from ndforge.engine.new_stack import NewStack
@@ -52,16 +49,11 @@ def save_cluster(
 
 
 def save_pools(
-    name: str,
-    plan: "MigPlan",
-    settings: Mapping[str, str | None],
-    *,
-    max_pods: Amount | None = None,
-) -> Path | None:
+    name: str, plan: MigPlan, settings: Mapping[str, str | None], *, max_pods: int
+) -> str | None:
     from ndforge import values
     from ndforge.engine.new_stack import NewStack
     from ndforge.spec import NAMESPACE, aks_from_config
-    from ndforge.spec.aks_pool import DEFAULT_MAX_PODS
 
     stack = NewStack.near(Path.cwd(), name)
     if not (plan.pools and plan.nodes) or plan.status is Status.FAIL:
@@ -70,10 +62,8 @@ def save_pools(
     common = {
         "gpus": None if catalogue.find(plan.size) else plan.gpus,
         "zone": settings["zone"],
-        "maxPods": max_pods and amounts.count("max_pods", max_pods, most=1000),
+        "maxPods": None if max_pods == DEFAULT_MAX_PODS else max_pods,
     }
-    if common["maxPods"] == DEFAULT_MAX_PODS:
-        del common["maxPods"]
     pools = {
         key: {"size": plan.size, **pool, **{k: v for k, v in common.items() if v}}
         for key, pool in _pool_settings(plan)
@@ -84,7 +74,7 @@ def save_pools(
     return _written(stack, config, f"{plan.nodes} x {plan.size}")
 
 
-def _pool_settings(plan: "MigPlan") -> Iterator[tuple[str, dict[str, object]]]:
+def _pool_settings(plan: MigPlan) -> Iterator[tuple[str, dict[str, object]]]:
     from ndforge.spec.aks_pool import MAX_KEY
 
     mixed = 0
@@ -104,10 +94,10 @@ def _region(stack: "NewStack", given: str | None, size: str, nodes: int) -> obje
     raise InputError("the stack needs a region", fix=f"add --region; `{scan}` finds one")
 
 
-def _written(stack: "NewStack", config: Mapping[str, object], summary: str) -> Path:
+def _written(stack: "NewStack", config: Mapping[str, object], summary: str) -> str:
     path = stack.write(config)
     say(f"Wrote {os.path.relpath(path)}: {summary} in {config['ndforge:region']}. Next:")
     if not Path.cwd().is_relative_to(stack.root):
         say(f"  cd {shlex.quote(os.path.relpath(stack.root))}")
     say(f"  ndforge preflight -s {stack.name}\n  ndforge up -s {stack.name}\n")
-    return path
+    return str(path)

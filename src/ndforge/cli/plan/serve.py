@@ -4,22 +4,28 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Annotated, NoReturn
 
+import typer
+
 from ndforge import words
 from ndforge.catalogue.units import GB
+from ndforge.cli.common import JsonOption
 from ndforge.cli.plan import model_options as shared
 from ndforge.cli.plan.common import (
-    JsonOption,
     ModelOption,
     ParametersOption,
-    naming_flags,
+    estimate_mark,
+    option,
+    planner_arguments,
     show,
 )
-from ndforge.cli.plan.flags import Flag
 from ndforge.cli.terminal import table
-from ndforge.plan import amounts, serving
-from ndforge.plan.amounts import AmountError
-from ndforge.plan.models import BYTES_PER_VALUE, load_model, precision_named
-from ndforge.plan.serving import Option, ServingPlan
+from ndforge.errors import ArgumentError
+from ndforge.plan import amounts
+from ndforge.plan.models.model import BYTES_PER_VALUE, precision_named
+from ndforge.plan.models.sources import load_model
+from ndforge.plan.serving import planner
+from ndforge.plan.serving.planner import ServingPlan
+from ndforge.plan.serving.replicas import Option
 
 _LEGEND = (
     "TP: GPUs a replica. KV GB: a replica's room for its cache. SEQS: sequences that this holds.\n"
@@ -28,18 +34,19 @@ _LEGEND = (
 
 
 def serve(
+    ctx: typer.Context,
     model: ModelOption = None,
     context: Annotated[
-        str | None, Flag("TOKENS", "The longest; the model's own if not given.")
+        str | None, option("TOKENS", "The longest; the model's own if not given.")
     ] = None,
-    sequences: Annotated[str, Flag("N", "Served at once, by all replicas together.")] = "1",
-    per_replica: Annotated[str, Flag("N", "The fewest that one replica must hold.")] = "1",
-    precision: Annotated[str | None, Flag("P", "Only 16-bit, fp8 or 4-bit weights.")] = None,
-    kv_precision: Annotated[str, Flag("P", "That of the KV cache.")] = "16-bit",
+    sequences: Annotated[str, option("N", "Served at once, by all replicas together.")] = "1",
+    per_replica: Annotated[str, option("N", "The fewest that one replica must hold.")] = "1",
+    precision: Annotated[str | None, option("P", "Only 16-bit, fp8 or 4-bit weights.")] = None,
+    kv_precision: Annotated[str, option("P", "That of the KV cache.")] = "16-bit",
     size: shared.Sizes = None,
-    tensor_parallel: Annotated[str, Flag("N", "The GPUs of one replica.")] = "auto",
+    tensor_parallel: Annotated[str, option("N", "The GPUs of one replica.")] = "auto",
     parameters: ParametersOption = None,
-    weights: Annotated[str | None, Flag("SIZE", "In place of a model, at --precision.")] = None,
+    weights: Annotated[str | None, option("SIZE", "In place of a model, at --precision.")] = None,
     layers: shared.Layers = None,
     hidden: shared.Hidden = None,
     heads: shared.Heads = None,
@@ -52,48 +59,28 @@ def serve(
 ) -> NoReturn:
     """Compare sizes for serving a model.
 
-    For example: ndforge plan serve --model llama-3.1-70b --context 32k --sequences 200
+    \b
+    ndforge plan serve --model llama-3.1-70b --context 32k --sequences 200
     """
-    with naming_flags():
-        found = load_model(
-            model,
-            parameters=parameters
-            if weights is None
-            else _counted(weights, precision, model or parameters),
-            layers=layers,
-            hidden=hidden,
-            heads=heads,
-            kv_heads=kv_heads,
-            head_dim=head_dim,
-        )
-        plan = serving.serve(
-            found,
-            context=context,
-            sequences=sequences,
-            per_replica=per_replica,
-            precision=precision,
-            kv_precision=kv_precision,
-            size=size,
-            tensor_parallel=tensor_parallel,
-            gpu_memory=gpu_memory,
-            reserve=reserve,
-            hourly_price=hourly_price,
-        )
-    show(plan, _describe, as_json)
+    raw = {name: ctx.params[name] for name in (*shared.RAW_NUMBERS, "head_dim")}
+    if weights is not None:
+        raw["parameters"] = _parameters_in(weights, precision, model or parameters)
+    arguments = planner_arguments(ctx, without=("model", "weights", *raw))
+    show(planner.serve(load_model(model, **raw), **arguments), _describe, as_json)
 
 
-def _counted(weights: str, precision: str | None, model: str | None) -> int:
+def _parameters_in(weights: str, precision: str | None, model: str | None) -> int:
     if model is not None:
         fix = "leave it out, and say how the weights are stored with --precision"
-        raise AmountError("weights", weights, "the model's parameters settle that", fix=fix)
+        raise ArgumentError("weights", weights, "the model's parameters settle that", fix=fix)
     size = amounts.size("weights", weights, most="50TB")
     if size < GB // 1000:
-        raise AmountError("weights", weights, "no model is that small", fix="add a unit: 140GB")
+        raise ArgumentError("weights", weights, "no model is that small", fix="add a unit: 140GB")
     return round(size / BYTES_PER_VALUE[precision_named("precision", precision or "16-bit")])
 
 
 def _describe(plan: ServingPlan) -> str:
-    count, cache = ("~" * (key in plan.estimates) for key in ("parameters", "kv_bytes_per_token"))
+    count, cache = (estimate_mark(plan, key) for key in ("parameters", "kv_bytes_per_token"))
     sections = [
         f"{plan.model}: {count}{words.large(plan.parameters)} parameters, {plan.kind}\n"
         f"KV cache: {cache}{plan.kv_bytes_per_token:,} bytes a token, "
@@ -120,6 +107,7 @@ def _table(plan: ServingPlan, options: list[Option]) -> str:
         if split is None:
             rows.append((name, *"------", "too few GPUs in its NVLink domain"))
             continue
+        price = f"{mark}{each.usd_per_hour:,.2f}" if each.usd_per_hour else "unknown"
         parts = {"#": split.weights_bytes_per_gpu, "=": split.kv_bytes_per_gpu}
         rows.append(
             (
@@ -129,11 +117,7 @@ def _table(plan: ServingPlan, options: list[Option]) -> str:
                 f"{mark}{split.sequences_per_replica:,}",
                 f"{split.replicas_per_vm:g}",
                 f"{mark}{split.vms:,}" if each.fits else "-",
-                f"{mark}{each.usd_per_hour:,.2f}"
-                if each.usd_per_hour
-                else "unknown"
-                if each.fits
-                else "-",
+                price if each.fits else "-",
                 shared.bar(each.gpu_memory_bytes, each.reserve_bytes, parts),
             )
         )

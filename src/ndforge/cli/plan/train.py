@@ -3,42 +3,49 @@
 from collections.abc import Iterator
 from typing import Annotated, NoReturn
 
+import typer
+
 from ndforge import words
+from ndforge.cli.common import JsonOption
 from ndforge.cli.plan import model_options as shared
 from ndforge.cli.plan.common import (
-    JsonOption,
     ModelOption,
     ParametersOption,
-    naming_flags,
+    estimate_mark,
+    option,
+    planner_arguments,
     show,
 )
-from ndforge.cli.plan.flags import Flag
 from ndforge.cli.plan.saving import save_cluster
 from ndforge.cli.terminal import table
 from ndforge.errors import InputError
-from ndforge.plan import training
-from ndforge.plan.models import load_model
-from ndforge.plan.training import Cluster, TrainingPlan
+from ndforge.plan.models.sources import load_model
+from ndforge.plan.training import planner
+from ndforge.plan.training.clusters import Cluster
+from ndforge.plan.training.planner import TrainingPlan
+
+_STACK_FLAGS = ("write_stack", "region", "zone", "ssh_key", "ssh_from", "node_limit")
 
 
 def train(
+    ctx: typer.Context,
     model: ModelOption = None,
     size: shared.Sizes = None,
-    nodes: Annotated[str | None, Flag("N", "Judge this many, not the fewest.")] = None,
-    zero: Annotated[str, Flag("STAGE", "ZeRO 0 to 3; FSDP is 3.")] = "3",
-    tensor_parallel: Annotated[str, Flag("N", "Or auto, for the fewest nodes.")] = "1",
-    pipeline: Annotated[str, Flag("N", "Its stages, or auto.")] = "1",
-    sequence: Annotated[str | None, Flag("TOKENS", "4,096 if not given.")] = None,
-    micro_batch: Annotated[str, Flag("N", "Sequences that a replica runs at once.")] = "1",
+    nodes: Annotated[str | None, option("N", "Judge this many, not the fewest.")] = None,
+    zero: Annotated[str, option("STAGE", "ZeRO 0 to 3; FSDP is 3.")] = "3",
+    tensor_parallel: Annotated[str, option("N", "Or auto, for the fewest nodes.")] = "1",
+    pipeline: Annotated[str, option("N", "Its stages, or auto.")] = "1",
+    sequence: Annotated[str | None, option("TOKENS", "4,096 if not given.")] = None,
+    micro_batch: Annotated[str, option("N", "Sequences that a replica runs at once.")] = "1",
     recompute: Annotated[
-        bool, Flag("", "Recompute activations in the backward pass; on by default.")
+        bool, typer.Option(help="Recompute activations in the backward pass.")
     ] = True,
-    batch_tokens: Annotated[str | None, Flag("TOKENS", "The global batch of one step.")] = None,
-    tokens: Annotated[str | None, Flag("N", "The run's length, for its time and cost.")] = None,
-    deadline: Annotated[str | None, Flag("TIME", "Add nodes to end in it, such as 30d.")] = None,
-    utilisation: Annotated[str, Flag("SHARE", "Of the GPUs' peak arithmetic.")] = "40%",
-    tokens_per_gpu_second: Annotated[str | None, Flag("N", "A measured speed.")] = None,
-    share: Annotated[str, Flag("SHARE", "Of a step, for the gradients.")] = "30%",
+    batch_tokens: Annotated[str | None, option("TOKENS", "The global batch of one step.")] = None,
+    tokens: Annotated[str | None, option("N", "The run's length, for its time and cost.")] = None,
+    deadline: Annotated[str | None, option("TIME", "Add nodes to end in it, such as 30d.")] = None,
+    utilisation: Annotated[str, option("SHARE", "Of the GPUs' peak arithmetic.")] = "40%",
+    tokens_per_gpu_second: Annotated[str | None, option("N", "A measured speed.")] = None,
+    share: Annotated[str, option("SHARE", "Of a step, for the gradients.")] = "30%",
     parameters: ParametersOption = None,
     layers: shared.Layers = None,
     hidden: shared.Hidden = None,
@@ -47,46 +54,22 @@ def train(
     gpu_memory: shared.GpuMemory = "reported",
     reserve: shared.Reserve = "10%",
     hourly_price: shared.Price = None,
-    write_stack: Annotated[str | None, Flag("NAME", "Save the answer as a new stack.")] = None,
-    region: Annotated[str | None, Flag("REGION", "For the stack.")] = None,
-    zone: Annotated[str | None, Flag("ZONE", "For the stack.")] = None,
-    ssh_key: Annotated[str | None, Flag("FILE", "For the stack: your public key.")] = None,
-    ssh_from: Annotated[list[str] | None, Flag("CIDR", "For the stack; may repeat.")] = None,
-    node_limit: Annotated[str | None, Flag("N", "For the stack, if Azure raised it.")] = None,
+    write_stack: Annotated[str | None, option("NAME", "Save the answer as a new stack.")] = None,
+    region: Annotated[str | None, option("REGION", "For the stack.")] = None,
+    zone: Annotated[str | None, option("ZONE", "For the stack.")] = None,
+    ssh_key: Annotated[str | None, option("FILE", "For the stack: your public key.")] = None,
+    ssh_from: Annotated[list[str] | None, option("CIDR", "For the stack; may repeat.")] = None,
+    node_limit: Annotated[str | None, option("N", "For the stack, if Azure raised it.")] = None,
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Size a training cluster, and save it as a stack.
 
-    For example: ndforge plan train --model llama-3.1-70b --tokens 20B --deadline 14d
+    \b
+    ndforge plan train --model llama-3.1-70b --tokens 20B --deadline 14d
     """
-    with naming_flags():
-        plan = training.train(
-            load_model(
-                model,
-                parameters=parameters,
-                layers=layers,
-                hidden=hidden,
-                heads=heads,
-                kv_heads=kv_heads,
-            ),
-            size=size,
-            nodes=nodes,
-            zero=zero,
-            tensor_parallel=tensor_parallel,
-            pipeline=pipeline,
-            sequence=sequence,
-            micro_batch=micro_batch,
-            recompute=recompute,
-            batch_tokens=batch_tokens,
-            tokens=tokens,
-            deadline=deadline,
-            utilisation=utilisation,
-            tokens_per_gpu_second=tokens_per_gpu_second,
-            share=share,
-            gpu_memory=gpu_memory,
-            reserve=reserve,
-            hourly_price=hourly_price,
-        )
+    raw = {name: ctx.params[name] for name in shared.RAW_NUMBERS}
+    arguments = planner_arguments(ctx, without=("model", *raw, *_STACK_FLAGS))
+    plan = planner.train(load_model(model, **raw), **arguments)
     settings = {
         "region": region,
         "zone": zone,
@@ -100,11 +83,11 @@ def train(
             fix="add --write-stack NAME, or leave it out",
         )
     saved = None if write_stack is None else save_cluster(write_stack, plan, settings)
-    show(plan, _describe, as_json, stack_file=saved and str(saved))
+    show(plan, _describe, as_json, stack_file=saved)
 
 
 def _describe(plan: TrainingPlan) -> str:
-    mark = "~" * ("parameters" in plan.estimates)
+    mark = estimate_mark(plan, "parameters")
     sections = [
         f"{plan.model}: {mark}{words.large(plan.parameters)} parameters, "
         f"{mark}{words.size(plan.state_bytes)} of weights, gradients and optimizer state"
@@ -138,8 +121,9 @@ def _sizes(plan: TrainingPlan) -> str:
                 _bar(each),
             )
         )
-    others = f"\n  {words.counted(len(plan.unfit), 'other size')} cannot run it." * bool(plan.unfit)
-    return table(rows) + others
+    if not plan.unfit:
+        return table(rows)
+    return f"{table(rows)}\n  {words.counted(len(plan.unfit), 'other size')} cannot run it."
 
 
 def _details(plan: TrainingPlan, best: Cluster, mark: str) -> Iterator[tuple[str, str]]:
@@ -151,10 +135,7 @@ def _details(plan: TrainingPlan, best: Cluster, mark: str) -> Iterator[tuple[str
     )
     if leaner := plan.leaner:
         fewer = words.counted(leaner.nodes, "node")
-        yield (
-            "",
-            f"--tensor-parallel {leaner.tensor_parallel} needs only {fewer}",
-        )
+        yield "", f"--tensor-parallel {leaner.tensor_parallel} needs only {fewer}"
     yield (
         "Each GPU",
         f"{_bar(best)} # state {mark}{words.size(best.state_bytes_per_gpu)}, "

@@ -7,13 +7,14 @@ from fractions import Fraction
 from ndforge import words
 from ndforge.catalogue import lookup
 from ndforge.catalogue.units import GB
+from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.advice import at_least
-from ndforge.plan.amounts import HOURS_A_MONTH, Amount, AmountError
+from ndforge.plan.amounts import HOURS_A_MONTH, Amount
 from ndforge.plan.answer import Answer
 from ndforge.plan.checkpoints.intervals import Job
 from ndforge.plan.checkpoints.notices import Notice, Transfer, judge
-from ndforge.plan.models import ModelLike
+from ndforge.plan.models.sources import ModelLike
 from ndforge.plan.payloads import Payload, payload_of
 from ndforge.plan.prices import vm_price
 from ndforge_node.findings import Finding, Status
@@ -81,7 +82,7 @@ def checkpoint(
     )
     if isinstance(node_mtbf, str) and node_mtbf.strip()[-1:].isdigit():
         # Other times are seconds by default, but people know this one in hours.
-        raise AmountError("node_mtbf", node_mtbf, "it has no unit", fix="write it like 2000h")
+        raise ArgumentError("node_mtbf", node_mtbf, "it has no unit", fix="write it like 2000h")
     between_failures = amounts.seconds("node_mtbf", node_mtbf)
     job = Job(
         stall=float(transfer.save),
@@ -160,17 +161,17 @@ def _payload(
     kind = contents.lower()
     if kind not in _CONTENTS:
         fix = f"choose one of {', '.join(_CONTENTS)}"
-        raise AmountError("contents", contents, "there is no such kind of checkpoint", fix=fix)
+        raise ArgumentError("contents", contents, "there is no such kind of checkpoint", fix=fix)
     each, parts = _CONTENTS[kind]
     payload = payload_of("checkpoint_size", given, model, parameters, bytes_each=each)
     if payload is None:
         fix = "give a model, such as 70B, or a checkpoint size, such as 980GB"
-        raise AmountError("model", "missing", "there is nothing to save", fix=fix)
+        raise ArgumentError("model", "missing", "there is nothing to save", fix=fix)
     if payload.model:
         count = words.large(payload.model.parameters)
         return payload, f"{count} parameters take {each} bytes each: {parts}."
     if kind != "full":
-        raise AmountError("contents", contents, "the size is given already", fix="leave it out")
+        raise ArgumentError("contents", contents, "the size is given already", fix="leave it out")
     return payload, f"A checkpoint is {words.size(payload.size)}, as given."
 
 

@@ -1,8 +1,7 @@
 """An InfiniBand fabric for a cluster one owns: its switches, its cables and a drawing."""
 
-from ndforge.plan.fabrics.cables import Link
 from ndforge.plan.fabrics.drawing import fabric_svg
 from ndforge.plan.fabrics.planner import fabric
-from ndforge.plan.fabrics.result import FabricPlan, fabric_csv, fabric_links
+from ndforge.plan.fabrics.result import fabric_csv, fabric_links
 
-__all__ = ["FabricPlan", "Link", "fabric", "fabric_csv", "fabric_links", "fabric_svg"]
+__all__ = ["fabric", "fabric_csv", "fabric_links", "fabric_svg"]

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from ndforge.plan.amounts import Amount, AmountError, count
+from ndforge.errors import ArgumentError
+from ndforge.plan.amounts import Amount, count
 
 TWIN_OSFP = "OSFP twin-port finned"  # every switch cage holds two ports
 FLAT_OSFP = "OSFP flat-top"
@@ -31,17 +32,19 @@ def choose(switch: str, radix: Amount | None, adapter: str, nodes_per_rack: Amou
     model = _SWITCHES.get(str(switch).strip().lower())
     if model is None:
         fix = f"give {' or '.join(_SWITCHES)}; for another number of ports, set the radix too"
-        raise AmountError("switch", switch, "there is no such model", fix=fix)
+        raise ArgumentError("switch", switch, "there is no such model", fix=fix)
     end = _ADAPTER_ENDS.get(str(adapter).strip().lower())
     if end is None:
         fix = f"give {' or '.join(_ADAPTER_ENDS)}"
-        raise AmountError("adapter", adapter, "there is no such cage", fix=fix)
+        raise ArgumentError("adapter", adapter, "there is no such cage", fix=fix)
     if end != FLAT_OSFP and model.port_gbps > _QSFP112_GBPS:
         problem = f"it carries {_QSFP112_GBPS} Gb/s, and a {model.switch} port {model.port_gbps}"
-        raise AmountError("adapter", adapter, problem, fix="give osfp")
+        raise ArgumentError("adapter", adapter, problem, fix="give osfp")
     ports = model.radix if radix is None else count("radix", radix, most=512)
     if ports % _RADIX_STEP:
         problem = f"it is not a multiple of {_RADIX_STEP}"
-        raise AmountError("radix", radix, problem, fix="count ports, not cages: such as 64 or 128")
+        raise ArgumentError(
+            "radix", radix, problem, fix="count ports, not cages: such as 64 or 128"
+        )
     per_rack = count("nodes_per_rack", nodes_per_rack, most=48)
     return replace(model, radix=ports, adapter_end=end, nodes_per_rack=per_rack)

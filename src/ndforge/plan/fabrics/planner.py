@@ -4,7 +4,8 @@ from dataclasses import replace
 from fractions import Fraction
 
 from ndforge.diagnose.readers.nccl_tests import FAULTY_SHARE, HEALTHY_SHARE
-from ndforge.plan.amounts import Amount, AmountError, count, number
+from ndforge.errors import ArgumentError
+from ndforge.plan.amounts import Amount, count, number
 from ndforge.plan.fabrics import advice, hardware, storage
 from ndforge.plan.fabrics.cables import BREAKOUT, FIBRE, TRUNK
 from ndforge.plan.fabrics.orders import compute_orders, total
@@ -115,7 +116,7 @@ def _bus_bandwidth(tree: Topology, port_gbps: int) -> BusBandwidth | None:
 def _rails(given: Amount) -> int:
     rails = count("rails", given, most=MOST_NODES)
     if rails not in advice.RAILS:
-        raise AmountError("rails", given, "a node has 2, 4 or 8", fix="give its compute adapters")
+        raise ArgumentError("rails", given, "a node has 2, 4 or 8", fix="give its compute adapters")
     return rails
 
 
@@ -124,11 +125,11 @@ def _ratio(given: Amount) -> Fraction:
     down, colon, up = str(given).partition(":")
     most = advice.MOST_OVERSUBSCRIPTION
     problem = f"it is not a ratio from 1:1 to {most}:1"
-    refusal = AmountError("oversubscription", given, problem, fix="write it like 1, 3:1 or 4:3")
+    refusal = ArgumentError("oversubscription", given, problem, fix="write it like 1, 3:1 or 4:3")
     try:
         ratio = number("down", down if colon else given, most=1000)
         ratio /= number("up", up if colon else 1, most=1000)
-    except AmountError:
+    except ArgumentError:
         raise refusal from None
     if not 1 <= ratio <= most:
         raise refusal

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
+from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
-from ndforge.plan.amounts import Amount, AmountError
+from ndforge.plan.amounts import Amount
 
 BYTES_PER_VALUE = {"16-bit": Fraction(2), "fp8": Fraction(1), "4-bit": Fraction(1, 2)}
 
@@ -21,7 +22,7 @@ def precision_named(name: str, given: str) -> str:
     for precision, spellings in _OTHER_NAMES.items():
         if plain in spellings:
             return precision
-    raise AmountError(name, given, "this is not a precision", fix="give 16-bit, fp8 or 4-bit")
+    raise ArgumentError(name, given, "this is not a precision", fix="give 16-bit, fp8 or 4-bit")
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Model:
     def split_named(self, given: Amount) -> int:
         degree = amounts.count("tensor_parallel", given, most=10_000)
         if degree not in (splits := self.splits(_WIDEST_NVLINK_DOMAIN)):
-            raise AmountError(
+            raise ArgumentError(
                 "tensor_parallel",
                 given,
                 f"that is no power of two that splits {self.heads} heads inside an NVLink domain",

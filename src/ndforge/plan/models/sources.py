@@ -10,9 +10,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ndforge.errors import InputError
+from ndforge.errors import ArgumentError, InputError
 from ndforge.plan import amounts
-from ndforge.plan.amounts import Amount, AmountError
+from ndforge.plan.amounts import Amount
 from ndforge.plan.models.config import Config, read_document
 from ndforge.plan.models.model import Cache, Model
 from ndforge.plan.models.reading import model_of
@@ -84,7 +84,7 @@ def _is_count(model: ModelLike) -> bool:
 def _count(name: str, given: Amount) -> int:
     count = round(amounts.number(name, given, most=large(_MOST_PARAMETERS)))
     if count < _FEWEST_PARAMETERS:
-        raise AmountError(
+        raise ArgumentError(
             name, given, "no language model is that small", fix="add a unit, as in 70B or 124M"
         )
     return count
@@ -105,7 +105,7 @@ def _document(model: ModelLike) -> tuple[str, object]:
         return presets[wanted], PRESETS[presets[wanted]]
     close = difflib.get_close_matches(wanted[:100], presets, n=1, cutoff=0.75)
     guess = f"did you mean {presets[close[0]]}? Otherwise " if close else ""
-    raise AmountError(
+    raise ArgumentError(
         "model",
         model,
         "there is no such file or preset",
@@ -133,7 +133,7 @@ def _from_numbers(parameters: int, shape: Mapping[str, int]) -> Model:
     )
     shared = shape.get("num_key_value_heads") or (heads if heads % _KV_HEADS else _KV_HEADS)
     if heads % shared:
-        raise AmountError(
+        raise ArgumentError(
             "kv_heads", shared, f"it does not divide {heads} heads", fix="check both numbers"
         )
     width = shape.get("head_dim") or max(hidden // heads, 1)

@@ -6,8 +6,9 @@ from fractions import Fraction
 
 from ndforge.catalogue import SIZES, Size, find, lookup
 from ndforge.catalogue.units import GB
+from ndforge.errors import ArgumentError
 from ndforge.plan import amounts, ring
-from ndforge.plan.amounts import Amount, AmountError
+from ndforge.plan.amounts import Amount
 
 NDR, XDR = 400, 800
 LINK_NAMES = {100: "EDR", 200: "HDR", NDR: "NDR", XDR: "XDR"}
@@ -93,7 +94,7 @@ def node_of(
     cards = min(node.nics, gpus) if nics is None else amounts.count("nics", nics, most=16)
     if cards > gpus:
         fix = f"give {gpus} or fewer, leaving out NICs for storage"
-        raise AmountError("nics", nics, "the ring model gives a GPU one NIC at most", fix=fix)
+        raise ArgumentError("nics", nics, "the ring model gives a GPU one NIC at most", fix=fix)
     return replace(
         node,
         gpus=gpus,
@@ -107,7 +108,7 @@ def node_of(
 def _usual(gpu: str | None, size: str | None) -> Node:
     if size is not None:
         if gpu is not None:
-            raise AmountError("gpu", gpu, "the size names a GPU too", fix="give one or the other")
+            raise ArgumentError("gpu", gpu, "the size names a GPU too", fix="give one or the other")
         return _rented(lookup(size))
     if gpu is not None and (named := find(gpu)):
         return _rented(named)
@@ -115,7 +116,7 @@ def _usual(gpu: str | None, size: str | None) -> Node:
     node = nodes.get("H100" if gpu is None else gpu.strip().upper())
     if node is None:
         fix = f"choose one of {', '.join(nodes)}, or an Azure size"
-        raise AmountError("gpu", gpu, "its NICs are not known", fix=fix)
+        raise ArgumentError("gpu", gpu, "its NICs are not known", fix=fix)
     return node
 
 
@@ -123,7 +124,7 @@ def _rented(size: Size) -> Node:
     if not size.rdma:
         twins = [each.name for each in SIZES.values() if each.rdma and each.gpu == size.gpu]
         fix = f"keep the job in one VM, or use {' or '.join(twins) or 'a size with an r'}"
-        raise AmountError("size", size.name, "it has no InfiniBand", fix=fix)
+        raise ArgumentError("size", size.name, "it has no InfiniBand", fix=fix)
     return Node(
         gpu=size.gpu,
         size=size.name,
@@ -143,12 +144,12 @@ def _line_gbps(link: str | int) -> int:
         if text == name.lower() or (number and int(number[1]) == gbps):
             return gbps
     choices = ", ".join(f"{name} or {gbps}G" for gbps, name in LINK_NAMES.items())
-    raise AmountError("link", link, "there is no such link", fix=f"choose {choices}")
+    raise ArgumentError("link", link, "there is no such link", fix=f"choose {choices}")
 
 
 def _slot(pcie: str | int) -> Slot:
     match = _SLOT.fullmatch(str(pcie).strip().lower())
     if match is None:
         fix = "write it like gen5 or gen4x8: gen3 to gen6, with 4, 8 or 16 lanes"
-        raise AmountError("pcie", pcie, "this is not a PCIe slot", fix=fix)
+        raise ArgumentError("pcie", pcie, "this is not a PCIe slot", fix=fix)
     return Slot(int(match[1]), int(match[2] or 16))

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from ndforge.catalogue.units import GB
+from ndforge.errors import ArgumentError
 from ndforge.plan import amounts, ring
-from ndforge.plan.amounts import Amount, AmountError
+from ndforge.plan.amounts import Amount
 from ndforge.plan.answer import Answer
-from ndforge.plan.models import ModelLike
+from ndforge.plan.models.sources import ModelLike
 from ndforge.plan.nics import notes, traffic, verdicts
 from ndforge.plan.nics.hardware import LINK_NAMES, Node, node_of
 from ndforge.plan.nics.traffic import VALUE_BYTES, Layout, Measured, Ring, TensorTraffic
@@ -82,19 +83,19 @@ def nic(
     )
     if nodes is not None:
         if gpus is not None:
-            raise AmountError("nodes", nodes, "the GPUs are given too", fix="give one of them")
+            raise ArgumentError("nodes", nodes, "the GPUs are given too", fix="give one of them")
         gpus = amounts.count("nodes", nodes, most="1M") * node.gpus
     gradients = payload_of(
         "gradient_size", gradient_size, model, parameters, bytes_each=VALUE_BYTES
     )
     if gradients and gpus is None:
-        raise AmountError("gpus", "missing", "the ring model needs it", fix="give the job's GPUs")
+        raise ArgumentError("gpus", "missing", "the ring model needs it", fix="give the job's GPUs")
     layout = _layout(node, gpus, tensor_parallel, pipeline, zero, micro_batches)
     batch = None if batch_tokens is None else amounts.length("batch_tokens", batch_tokens)
     target = _step(step, batch, tokens_per_second)
     if measured_step is not None and share is None:
         fix = "give the part of that step that a profile shows as communication"
-        raise AmountError("share", "missing", "a measured step needs it", fix=fix)
+        raise ArgumentError("share", "missing", "a measured step needs it", fix=fix)
     busy = amounts.share("share", _TYPICAL_SHARE if share is None else share)
     margin = amounts.share("growth", growth, zero=True)
 
@@ -173,7 +174,7 @@ def _width(hidden: Amount | None, gradients: Payload | None, layout: Layout) -> 
         return model.hidden if model and not model.shape_doubt else None
     if layout.tensor == 1:
         problem = "only tensor parallelism sends activations"
-        raise AmountError("hidden", hidden, problem, fix="give a tensor parallelism of 2 or more")
+        raise ArgumentError("hidden", hidden, problem, fix="give a tensor parallelism of 2 or more")
     return amounts.count("hidden", hidden, most="1M")
 
 
@@ -195,7 +196,7 @@ def _layout(
     if count % replica:
         problem = f"a copy of the model takes {replica:,}"
         fix = f"give a multiple, such as {(count // replica + 1) * replica:,}"
-        raise AmountError("gpus", gpus, problem, fix=fix)
+        raise ArgumentError("gpus", gpus, problem, fix=fix)
     return Layout(
         node=node,
         gpus=count,
@@ -211,8 +212,8 @@ def _step(step: Amount | None, batch: int | None, speed: Amount | None) -> Fract
         return None if step is None else amounts.seconds("step", step, most="1d")
     if step is not None:
         problem = "tokens a second set the step too"
-        raise AmountError("step", step, problem, fix="give one or the other")
+        raise ArgumentError("step", step, problem, fix="give one or the other")
     if batch is None:
         fix = "give the tokens in a global batch, such as 4M"
-        raise AmountError("batch_tokens", "missing", "tokens a second need it", fix=fix)
+        raise ArgumentError("batch_tokens", "missing", "tokens a second need it", fix=fix)
     return batch / amounts.number("tokens_per_second", speed, most="1T")

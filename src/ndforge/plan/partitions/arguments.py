@@ -12,14 +12,14 @@ from ndforge.catalogue.mig.layouts import Layout, parse_layout
 from ndforge.catalogue.mig.profiles import Gpu, MigError, Profile
 from ndforge.catalogue.mig.sizes import MigSize, mig_size
 from ndforge.catalogue.units import GIB, MIB
+from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
-from ndforge.plan.amounts import Amount, AmountError
+from ndforge.plan.amounts import Amount
 from ndforge.plan.partitions.packing import Node, Pods
 
 T = TypeVar("T")
 PerProfile = Amount | Mapping[str, Amount] | Iterable[str]
 
-SYSTEM_PODS = 10  # an allowance for the DaemonSets on each node
 _MOST_PODS = 1_000_000
 # A comma before three digits groups thousands, and a space may come before a unit.
 _BETWEEN = re.compile(r";|,(?!\d{3}(?![\dgG]))|(?<![Mm][Ii][Gg]) (?=[^ ,;=]+=)")
@@ -31,7 +31,7 @@ def _as_argument(name: str) -> Iterator[None]:
     try:
         yield
     except MigError as error:
-        raise AmountError(name, error.given, error.cause, fix=error.fix) from None
+        raise ArgumentError(name, error.given, error.cause, fix=error.fix) from None
 
 
 def read_size(name: str) -> MigSize:
@@ -54,7 +54,7 @@ def read_demand(
         if profile
     }
     if not any(counts.values()):
-        raise AmountError("demand", 0, "it asks for no slice", fix="write it like 1g=40,2g=12")
+        raise ArgumentError("demand", 0, "it asks for no slice", fix="write it like 1g=40,2g=12")
     cpu = _requests(gpu, "pod_cpu", pod_cpu, _millicores, counts)
     memory = _requests(gpu, "pod_memory", pod_memory, _memory, counts)
     return tuple(
@@ -67,7 +67,7 @@ def read_demand(
 def read_gpus(size: MigSize, gpus: Amount | None) -> int | None:
     given = None if gpus is None else amounts.count("gpus", gpus, most=8)
     if given and size.gpus and given != size.gpus:
-        raise AmountError("gpus", gpus, f"{size.name} has {size.gpus}", fix="leave it out")
+        raise ArgumentError("gpus", gpus, f"{size.name} has {size.gpus}", fix="leave it out")
     return given or size.gpus
 
 
@@ -80,7 +80,7 @@ def read_host_memory(size: MigSize, host_memory: Amount | None) -> int | None:
 def read_max_pods(max_pods: Amount) -> int:
     limit = amounts.count("max_pods", max_pods, most=aks.MOST_MAX_PODS)
     if limit < aks.LEAST_MAX_PODS:
-        raise AmountError(
+        raise ArgumentError(
             "max_pods",
             max_pods,
             f"a pool of one node needs room for {aks.LEAST_MAX_PODS} pods",
@@ -95,11 +95,13 @@ def node_for(
     unknown = f"ndforge's catalogue lacks {size.name}"
     look_up = f"`az vm list-skus --size {size.name}` gives it as"
     if gpus is None:
-        raise AmountError("gpus", "needed", unknown, fix=f"{look_up} GPUs")
+        raise ArgumentError("gpus", "needed", unknown, fix=f"{look_up} GPUs")
     if memory is None and any(pods.memory_bytes for pods in demand):
-        raise AmountError("host_memory", "needed", unknown, fix=f"{look_up} MemoryGB, in GiB")
+        raise ArgumentError("host_memory", "needed", unknown, fix=f"{look_up} MemoryGB, in GiB")
     allocatable = aks.allocatable_memory(memory, max_pods) if memory else 0
-    return Node(gpus, aks.allocatable_millicores(size.vcpus), allocatable, max_pods - SYSTEM_PODS)
+    return Node(
+        gpus, aks.allocatable_millicores(size.vcpus), allocatable, max_pods - aks.SYSTEM_PODS
+    )
 
 
 def _entries(
@@ -122,10 +124,10 @@ def _entries(
             profile = None if typed is None else gpu.profile(typed.strip())
         if profile is None and not shared:
             problem = "it needs a profile and a count"
-            raise AmountError(name, value, problem, fix="write it like 1g=40,2g=12")
+            raise ArgumentError(name, value, problem, fix="write it like 1g=40,2g=12")
         if profile in found:
             what = profile.name if profile else "a value for all pods"
-            raise AmountError(
+            raise ArgumentError(
                 name,
                 value if typed is None else f"{typed.strip()}={value}",
                 f"{what} is given twice",
@@ -148,7 +150,7 @@ def _requests(
         if profile is None:
             continue
         if profile not in demanded:
-            raise AmountError(
+            raise ArgumentError(
                 name,
                 f"{profile.name}={value}",
                 "the demand has no such pods",
@@ -174,7 +176,7 @@ def _bytes(name: str, given: Amount, *, least: int, example: str, zero: bool = F
     spelt = f"{given}B" if re.fullmatch(r"[\d. ]+[kMGgT]", str(given)) else given
     value = amounts.size(name, spelt, most="100TB", zero=zero)
     if 0 < value < least:
-        raise AmountError(
+        raise ArgumentError(
             name, given, f"that is only {value:,} bytes", fix=f"give a unit, as in {example}"
         )
     return value

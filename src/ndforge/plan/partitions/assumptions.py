@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from ndforge import words
 from ndforge.catalogue import PRICES_AS_OF
+from ndforge.catalogue.mig.aks import SYSTEM_PODS
 from ndforge.catalogue.mig.profiles import COMPUTE_SLICES, SLOTS
 from ndforge.catalogue.units import GIB
 from ndforge.plan.amounts import HOURS_A_MONTH
-from ndforge.plan.partitions.arguments import SYSTEM_PODS
 from ndforge.plan.partitions.choice import Sized
 from ndforge.plan.partitions.packing import Pods
 from ndforge.plan.partitions.pools import Machines

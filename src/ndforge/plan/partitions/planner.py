@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from ndforge.catalogue.mig import aks, layouts
 from ndforge.catalogue.mig.layouts import Layout
-from ndforge.errors import InputError
+from ndforge.errors import ArgumentError, InputError
 from ndforge.plan import amounts
-from ndforge.plan.amounts import HOURS_A_MONTH, Amount, AmountError
+from ndforge.plan.amounts import HOURS_A_MONTH, Amount
 from ndforge.plan.partitions import arguments, assumptions, choice, verdicts
 from ndforge.plan.partitions.arguments import PerProfile
 from ndforge.plan.partitions.choice import Sized
@@ -16,8 +16,6 @@ from ndforge.plan.partitions.pools import Machines
 from ndforge.plan.partitions.results import MigPlan
 from ndforge.plan.prices import read_price
 from ndforge_node.findings import Finding
-
-DEFAULT_MAX_PODS = 110
 
 # Grows pools until they hold the pods behind a demand; None if no number of nodes would.
 Grow = Callable[[Sequence[Sized]], list[Sized] | None]
@@ -32,7 +30,7 @@ def mig(
     strategy: str | None = None,
     pod_cpu: PerProfile | None = None,
     pod_memory: PerProfile | None = None,
-    max_pods: Amount = DEFAULT_MAX_PODS,
+    max_pods: Amount = aks.DEFAULT_MAX_PODS,
     replacing: Amount | None = None,
     gpus: Amount | None = None,
     host_memory: Amount | None = None,
@@ -103,10 +101,10 @@ def _require_a_question(
         )
     if layout is None and nodes is not None:
         problem = "it judges a layout, and none is given"
-        raise AmountError("nodes", nodes, problem, fix="give a layout, or leave it out")
+        raise ArgumentError("nodes", nodes, problem, fix="give a layout, or leave it out")
     for name, given in (("pod_cpu", pod_cpu), ("pod_memory", pod_memory)):
         if demand is None and given is not None:
-            raise AmountError(name, "given", "there are no pods", fix="give a demand too")
+            raise ArgumentError(name, "given", "there are no pods", fix="give a demand too")
 
 
 def _read_strategy(given: str | None, *, has_layout: bool) -> str | None:
@@ -114,7 +112,7 @@ def _read_strategy(given: str | None, *, has_layout: bool) -> str | None:
     strategy = None if given is None else given.strip().lower()
     if strategy is not None and strategy not in allowed:
         problem = f"{'a layout has' if has_layout else 'there is'} no such strategy"
-        raise AmountError("strategy", given, problem, fix=f"choose from {', '.join(allowed)}")
+        raise ArgumentError("strategy", given, problem, fix=f"choose from {', '.join(allowed)}")
     return strategy
 
 
@@ -124,7 +122,7 @@ def _given_pool(
     if strategy == "single":
         if len(set(layout)) > 1:
             problem = "such a pool has one profile, and the layout has several"
-            raise AmountError("strategy", strategy, problem, fix="use mixed")
+            raise ArgumentError("strategy", strategy, problem, fix="use mixed")
         layout = layouts.uniform(layout[0])
     if nodes is None:
         servable = tuple(each for each in pods if each.profile in layout)

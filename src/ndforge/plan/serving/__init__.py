@@ -1,6 +1,1 @@
-"""`plan serve`"""
-
-from ndforge.plan.serving.planner import ServingPlan, serve
-from ndforge.plan.serving.replicas import Option
-
-__all__ = ["Option", "ServingPlan", "serve"]
+"""Which size serves a model, and on how many VMs."""

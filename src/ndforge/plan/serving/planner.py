@@ -8,7 +8,8 @@ from ndforge.plan import amounts, hardware, prices
 from ndforge.plan.amounts import HOURS_A_MONTH, Amount
 from ndforge.plan.answer import Answer
 from ndforge.plan.doubts import model_doubts
-from ndforge.plan.models import BYTES_PER_VALUE, Model, ModelLike, load_model, precision_named
+from ndforge.plan.models.model import BYTES_PER_VALUE, Model, precision_named
+from ndforge.plan.models.sources import ModelLike, load_model
 from ndforge.plan.serving import verdicts
 from ndforge.plan.serving.replicas import Load, Option, option
 

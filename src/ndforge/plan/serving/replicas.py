@@ -8,7 +8,7 @@ from ndforge.catalogue import Size
 from ndforge.plan import prices
 from ndforge.plan.amounts import HOURS_A_MONTH
 from ndforge.plan.hardware import Memory
-from ndforge.plan.models import BYTES_PER_VALUE, Model
+from ndforge.plan.models.model import BYTES_PER_VALUE, Model
 
 
 @dataclass(frozen=True, kw_only=True)

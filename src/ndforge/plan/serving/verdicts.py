@@ -9,14 +9,13 @@ from ndforge import catalogue, words
 from ndforge.catalogue import Size
 from ndforge.plan import hardware
 from ndforge.plan.doubts import beyond_context
-from ndforge.plan.models import BYTES_PER_VALUE
+from ndforge.plan.models.model import BYTES_PER_VALUE
 from ndforge.plan.serving.replicas import Load, Option, option
 from ndforge_node.findings import Finding, Status
 
 
 def cheapest(load: Load, sizes: Sequence[Size]) -> Option | None:
-    names = hardware.advisable(sizes)
-    options = (option(load, size) for size in sizes if size.name in names)
+    options = (option(load, size) for size in hardware.advisable(sizes))
     fitting = (each for each in options if each.fits)
     return min(fitting, key=lambda each: each.usd_per_hour or inf, default=None)
 
@@ -105,8 +104,8 @@ def _below(precision: str) -> Iterable[str]:
 def _pipeline(load: Load, sizes: Sequence[Size]) -> Iterator[str]:
     """Each stage holds a share of the layers, and so of the weights and of the cache."""
     ways = []
-    for size in sizes:
-        if size.rdma and size.name in hardware.advisable(sizes) and load.degrees(size):
+    for size in hardware.advisable(sizes):
+        if size.rdma and load.degrees(size):
             degree = load.degrees(size)[-1]
             need = load.weights / degree + load.per_replica * load.kv(load.context, degree)
             most_layers = load.memory.usable(size) * load.model.layers // need

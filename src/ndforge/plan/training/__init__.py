@@ -1,6 +1,1 @@
-"""`plan train`"""
-
-from ndforge.plan.training.clusters import Cluster
-from ndforge.plan.training.planner import TrainingPlan, train
-
-__all__ = ["Cluster", "TrainingPlan", "train"]
+"""How many nodes of which size train a model."""

@@ -1,6 +1,6 @@
 """Choosing among clusters, and the changes that are tried before they are advised."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from math import ceil, inf
@@ -15,9 +15,14 @@ _DAY = 86_400
 
 
 def cheapest(request: Request, sizes: Sequence[Size]) -> Cluster | None:
-    """By the run if its length is known, or else by the hour. One that Azure can build wins."""
-    names = hardware.advisable(sizes)
-    clusters = (best_cluster(request, size) for size in sizes if size.name in names)
+    return cheapest_of(request, [best_cluster(request, size) for size in hardware.advisable(sizes)])
+
+
+def cheapest_of(request: Request, clusters: Iterable[Cluster | None]) -> Cluster | None:
+    """Compare the cost of the whole run if its length is known, or else of an hour.
+
+    Clusters that Azure can build, and that meet the deadline, come first at any cost.
+    """
 
     def rank(cluster: Cluster) -> tuple[bool, bool, bool, float]:
         return (
@@ -76,8 +81,7 @@ def _soonest(request: Request, sizes: Sequence[Size]) -> str:
     """The deadline that the largest cluster can meet."""
     largest = (
         best_cluster(replace(request, nodes=_most_nodes(request, size)), size)
-        for size in sizes
-        if size.name in hardware.advisable(sizes)
+        for size in hardware.advisable(sizes)
     )
     seconds = min((each.duration_seconds or inf for each in largest if each), default=None)
     if seconds is None:

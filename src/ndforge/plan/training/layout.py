@@ -7,7 +7,7 @@ from math import ceil, lcm
 from ndforge.catalogue import Size
 from ndforge.plan import hardware
 from ndforge.plan.hardware import Memory
-from ndforge.plan.models import Model
+from ndforge.plan.models.model import Model
 
 # Mixed-precision Adam keeps 16 bytes a parameter: 2 of weights, 2 of gradients and 12 for the
 # optimizer. By ZeRO stage, these are the bytes that the data-parallel ranks share out.

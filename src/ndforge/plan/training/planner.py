@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 from ndforge import catalogue, words
+from ndforge.errors import ArgumentError
 from ndforge.plan import amounts, hardware, prices
-from ndforge.plan.amounts import Amount, AmountError
+from ndforge.plan.amounts import Amount
 from ndforge.plan.answer import Answer
 from ndforge.plan.doubts import beyond_context, model_doubts
-from ndforge.plan.models import Model, ModelLike, load_model
+from ndforge.plan.models.model import Model
+from ndforge.plan.models.sources import ModelLike, load_model
 from ndforge.plan.training import choice, verdicts
 from ndforge.plan.training.clusters import MOST_NODES, Cluster, Request, best_cluster
 from ndforge.plan.training.layout import SHARDED_BYTES, STATE_BYTES, Job
@@ -84,7 +86,7 @@ def train(
     """
     found, sizes = load_model(model), hardware.sizes_named(size)
     if deadline is not None and tokens is None:
-        raise AmountError("deadline", deadline, "the run has no length", fix="give --tokens too")
+        raise ArgumentError("deadline", deadline, "the run has no length", fix="give --tokens too")
     usual = min(found.context or _USUAL_SEQUENCE, _USUAL_SEQUENCE)
     measured = tokens_per_gpu_second
     request = Request(
@@ -118,7 +120,7 @@ def train(
         price=prices.own_price(hourly_price, sizes),
     )
     clusters = {each.name: best_cluster(request, each) for each in sizes}
-    best = choice.cheapest(request, sizes)
+    best = choice.cheapest_of(request, [clusters[each.name] for each in hardware.advisable(sizes)])
     return TrainingPlan(
         model=found.name,
         parameters=found.parameters,
@@ -149,7 +151,7 @@ def _stages(model: Model, given: Amount) -> int:
     stages = amounts.count("pipeline", given, most=10_000)
     if stages > model.layers:
         problem = f"the model has only {model.layers} layers"
-        raise AmountError("pipeline", given, problem, fix="give fewer stages")
+        raise ArgumentError("pipeline", given, problem, fix="give fewer stages")
     return stages
 
 
