@@ -46,8 +46,8 @@ class Fabric:
         return Trial(size, self.measure, baseline).in_full(nodes, racks)
 
     def findings(self, nodes, size=H100, baseline=None, racks=None):
-        standings = self.trial(nodes, size, baseline, racks)
-        return [finding for each in standings for finding in judges.judge(each, size)]
+        stage_results = self.trial(nodes, size, baseline, racks)
+        return [finding for each in stage_results for finding in judges.judge(each, size)]
 
 
 def named(findings, status=Status.FAIL):

@@ -9,9 +9,10 @@ import threading
 from itertools import count
 from unittest import mock
 
-from ndforge.arm import session
-from ndforge.control import holds, journal
+from ndforge.control import journal
+from ndforge.control.ports import Azure
 from ndforge.errors import NdforgeError
+from ndforge.operate.fleet import Fleet
 from ndforge.rehearsal.refusals import RefusalError
 
 _CUT = 499
@@ -59,12 +60,22 @@ class Line:
 def cut_off(line, at=None):
     """Swallow the cut in this block. `at` picks a call that is not to get through."""
 
-    def refusal(reply, real=session.refusal):
-        return CutOffError() if reply.status_code == _CUT else real(reply)
+    def cutting(real):
+        def method(*arguments, **keywords):
+            try:
+                return real(*arguments, **keywords)
+            except NdforgeError:
+                if line.is_cut:
+                    raise CutOffError from None
+                raise
 
+        return method
+
+    # The cut leaves the Azure port as CutOffError, so that no step takes it for a refusal.
+    port = [name for name in vars(Azure) if not name.startswith("_")]
     line.stops = at
     try:
-        with mock.patch.object(session, "refusal", refusal):
+        with mock.patch.multiple(Fleet, **{name: cutting(getattr(Fleet, name)) for name in port}):
             yield
     except (CutOffError, NdforgeError):
         if not line.is_cut:
@@ -109,7 +120,5 @@ def is_at_rest(lab):
     nodes = {guest.name: guest.power for guest in lab.guests() if guest.instance_id}
     assert [key for key in scale_set["tags"] if key.startswith(journal.TAG)] == []
     assert list(nodes.values()) == ["running"] * scale_set["sku"]["capacity"]
-    assert {name: holds.purpose_of(each) for name, each in lab.records.items()} == dict.fromkeys(
-        nodes
-    )
+    assert {name: each.hold for name, each in lab.in_slurm.items()} == dict.fromkeys(nodes)
     return True

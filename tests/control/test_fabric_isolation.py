@@ -57,8 +57,8 @@ def test_three_rounds_do_wherever_the_slow_nodes_are(count, places):
 
 
 def test_a_healthy_cluster_takes_one_round_a_stage():
-    standings = Fabric().trial(names(8))
-    assert [(each.stage, len(each.runs)) for each in standings] == [
+    stage_results = Fabric().trial(names(8))
+    assert [(each.stage, len(each.runs)) for each in stage_results] == [
         (Stage.ALONE, 8),
         (Stage.PAIRS, 4),
         (Stage.TOGETHER, 1),
@@ -176,8 +176,8 @@ def test_wrong_sums_fail_even_if_they_do_not_come_again():
 
 
 def test_a_size_without_infiniband_is_only_tested_alone():
-    standings = Fabric().trial(names(4), catalogue.lookup("ND96is_MI300X_v5"))
-    assert [each.stage for each in standings] == [Stage.ALONE]
+    stage_results = Fabric().trial(names(4), catalogue.lookup("ND96is_MI300X_v5"))
+    assert [each.stage for each in stage_results] == [Stage.ALONE]
 
 
 def test_a_size_without_a_floor_is_unknown_but_a_laggard_is_still_named():
@@ -209,8 +209,8 @@ def test_a_rack_whose_nvlink_carries_nothing_fails():
 
 class TestAgainstNeighbours:
     def verdict(self, fabric, line_up, subjects=(A,), stored=None):
-        standings = Trial(H100, fabric.measure, stored).up_to_pairs(line_up, subjects)
-        judged = neighbours.judge(A, standings, subjects, True, is_upgrade=bool(stored))
+        stage_results = Trial(H100, fabric.measure, stored).up_to_pairs(line_up, subjects)
+        judged = neighbours.judge(A, stage_results, subjects, True, is_upgrade=bool(stored))
         findings = list(judged)
         assert {each.subject for each in findings} == {A}
         return worst(findings)

@@ -3,7 +3,6 @@
 import json
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +12,6 @@ from ndforge.control.fabric import rounds, runs, stages
 from ndforge.control.fabric.baselines import Baselines, Key
 from ndforge.control.fabric.stages import Stage
 from ndforge.errors import InputError
-from ndforge.operate.access.reply import Reply
 from ndforge.operate.verify import health_checks
 from ndforge_node.findings import Action, Status, worst
 from support.outside import ROOT
@@ -79,11 +77,6 @@ def test_an_mi300x_runs_rccl_and_only_runs_of_several_nodes_are_rings():
 
 
 def test_a_round_starts_all_its_runs_at_once_and_thins_out_their_logs():
-    def run_here(machine, script, **_):
-        done = subprocess.run(["bash", "-c", script], capture_output=True, timeout=300)
-        return Reply(done.returncode, done.stdout, done.stderr.decode())
-
-    # No run ends before the last one has begun.
     launch = """launch() {
       if [ $1 = last ]; then touch "$work/go"; else until [ -e "$work/go" ]; do sleep .2; done; fi
       echo "$*"
@@ -91,9 +84,9 @@ def test_a_round_starts_all_its_runs_at_once_and_thins_out_their_logs():
         echo "$1:7:7 [$n] NCCL INFO Using network Socket"; echo "$1:7:7 [$n] NCCL INFO Trees"
       done
     }"""
-    cluster = SimpleNamespace(ssh=SimpleNamespace(run=run_here))
     groups = [*((f"a{n}", f"b{n}") for n in range(149)), ("last", "it's")]
-    outputs = rounds.run_all(cluster, None, launch, rounds.Task("", 8, 60), groups)
+    request = rounds.RunRound(rounds.Task("", 8, 60), groups, launch)
+    outputs = request.parse(subprocess.check_output(["bash", "-c", request.script], timeout=60))
     assert outputs == [f"{a} {b}\n{a}:7:7 [1] NCCL INFO Using network Socket\n" for a, b in groups]
 
 

@@ -1,21 +1,19 @@
-"""Its cuts at every Azure call take long, and are in tests/rigs/cluster/test_operate_upkeep.py."""
-
 import contextlib
 from unittest import mock
 
 import pytest
 
+from control.fabric import printed
+from control.fakes import BAD_GPU, HEALTHY
 from control.interruptions import CutOffError
 from ndforge.control import image_versions, journal
 from ndforge.control.fabric import stages
 from ndforge.control.fabric.baselines import Baseline, Baselines, Key
 from ndforge.control.inventory import Node
 from ndforge.engine.project import Project
-from ndforge.engine.stack import Stack
 from ndforge.errors import InputError
 from ndforge.rehearsal.refusals import RefusalError
-from ndforge_node.findings import Finding, Status
-from operate.fakes import BAD_GPU, HEALTHY, pretend
+from operate.fakes import pretend
 from support.builders import CORP, spec
 
 OLD, NEW = "22.04.2026010101", "22.04.2026040101"
@@ -25,26 +23,13 @@ GALLERY = f"{CORP}/Microsoft.Compute/galleries/ours/images/trainer"
 MANAGED = f"{CORP}/Microsoft.Compute/images"
 
 
-class FileOnlyStack(Stack):
-    """The real config file. In place of Pulumi's state, the scale set as it would be read."""
-
-    def __init__(self, lab):
-        self._project, self._name, self._lab = Project.find(lab.root), "dev", lab
-
-    def refresh(self, resource_id):
-        self._lab.in_state = self._lab.cloud.get(resource_id)
-
-
 @contextlib.contextmanager
 def with_a_baseline(folder, **keys):
-    with (
-        pretend(folder, **keys) as lab,
-        mock.patch("ndforge.cli.stacks.open_stack", lambda *_, **__: FileOnlyStack(lab)),
-    ):
+    with pretend(folder, **keys) as lab:
         size = spec().hardware
         key = Key(size.name, keys.get("image", OLD), lab.head.driver, stages.settings(size))
-        with lab.entered():
-            lab.baseline = Baselines().save(Baseline(key, "lab-dev", "2026-01-01", {}))
+        baselines = Baselines(lab.data / "ndforge" / "baselines")
+        lab.baseline = baselines.save(Baseline(key, "lab-dev", "2026-01-01", {}))
         lab.config = lab.stack_file.read_text()
         yield lab
 
@@ -94,6 +79,14 @@ def new_image_has(lab, gate):
     at_each_call(lab, look)
 
 
+def new_image_is_slow(lab):
+    def output(group):
+        is_new = NEW in {lab.machines[name].guest.image for name in group}
+        return printed(group, (479 if len(group) == 1 else 370) / (2 if is_new else 1))
+
+    lab.output = output
+
+
 def assert_as_before(lab):
     assert (images(lab), drained(lab)) == ([OLD] * len(lab.names), [])
     assert version_in(lab.cloud.get(lab.scale_set_id)) == "latest"
@@ -118,7 +111,9 @@ def test_idle_nodes_go_first_jobs_end_by_themselves_and_no_job_could_get_both_im
     lab.drain(theirs, "ada is debugging")
     free, while_waiting = [], []
     at_each_call(lab, lambda _: free.append(images_open_to_jobs(lab)))
-    lab.on_sleep = lambda: while_waiting.append((images(lab), len(lab.jobs), lab.jobs.clear()))
+    lab.clock.on_sleep = lambda: while_waiting.append(
+        (images(lab), len(lab.jobs), lab.jobs.clear())
+    )
     assert lab.ndforge(*UPGRADE).code == 0
     assert lab.tested == [*canaries, theirs, busy]
     assert while_waiting == [([OLD, NEW, NEW, NEW], 1, None)]
@@ -139,7 +134,7 @@ def test_the_version_that_all_nodes_run_is_only_pinned_and_needs_no_machine(lab)
 
 def test_only_force_cuts_a_job_off(lab):
     lab.start_job(*lab.names)
-    lab.on_sleep = lambda: pytest.fail("it waited")
+    lab.clock.on_sleep = lambda: pytest.fail("it waited")
     assert (lab.ndforge(*UPGRADE, "--force").code, lab.jobs, images(lab)) == (0, [], [NEW] * 4)
 
 
@@ -148,8 +143,7 @@ def test_without_a_pass_the_canaries_go_back_to_their_exact_version(lab, gate, c
     before = disks(lab)
     lab.scenario(latestImage="22.04.2026090909")
     new_image_has(lab, gate)
-    with mock.patch("ndforge.control.cluster.Cluster.polls", lambda *_: iter([0])):
-        done = lab.ndforge(*UPGRADE)
+    done = lab.ndforge(*UPGRADE)
     assert (done.code, f"{NEW} is not taken" in done.out) == (code, True)
     assert [a == b for a, b in zip(before, disks(lab), strict=True)] == [False, False, True, True]
     assert_as_before(lab)
@@ -174,7 +168,7 @@ def test_a_version_that_does_not_exist_costs_no_node_and_no_wait(lab):
 
 
 def test_canaries_whose_earlier_version_is_withdrawn_stay_out_of_jobs(lab):
-    lab.slow = set(lab.names)
+    new_image_is_slow(lab)
     refuse_patches(lab, OLD)
     done = lab.ndforge(*UPGRADE)
     assert (done.code, "cannot go back" in done.out, drained(lab)) == (1, True, lab.names[:2])
@@ -183,7 +177,7 @@ def test_canaries_whose_earlier_version_is_withdrawn_stay_out_of_jobs(lab):
 
 def test_an_upgrade_that_waits_can_be_called_off_but_not_swapped_for_another(lab):
     lab.start_job(*lab.names)
-    lab.on_sleep = mock.Mock(side_effect=CutOffError)
+    lab.clock.on_sleep = mock.Mock(side_effect=CutOffError)
     with pytest.raises(CutOffError):
         lab.ndforge(*UPGRADE)
     assert "has not finished" in lab.ndforge("image", "upgrade", "9.9.9", "--yes").err
@@ -252,18 +246,16 @@ def test_there_must_be_an_exact_version_to_go_back_to():
 
 def test_a_second_run_tests_a_node_that_the_first_had_to_leave_untested(tmp_path):
     with with_a_baseline(tmp_path, nodes=4) as lab:
-        *_, lonely, busy = lab.names
+        *canaries, lonely, busy = lab.names
         lab.start_job(busy)
-        lab.on_sleep = mock.Mock(side_effect=CutOffError)
+        lab.clock.on_sleep = mock.Mock(side_effect=CutOffError)
 
-        def test(cluster, nodes, baseline=None):
-            verdicts = {n.name: Status.UNKNOWN if n.name == lonely else Status.PASS for n in nodes}
-            return [Finding("nccl-pair", status, name, "") for name, status in verdicts.items()]
+        def take_the_canaries(_):
+            if lab.machines[lonely].guest.image == NEW and len(lab.jobs) == 1:
+                lab.start_job(*canaries)
 
-        with (
-            mock.patch("ndforge.control.fabric.neighbours.against_neighbours", test),
-            pytest.raises(CutOffError),
-        ):
+        at_each_call(lab, take_the_canaries)
+        with pytest.raises(CutOffError):
             lab.ndforge(*UPGRADE)
         assert lab.drain_reason(lonely) == "ndforge hold: not tested yet"
         lab.jobs.clear()

@@ -1,24 +1,18 @@
-"""Its cuts at every Azure call take long, and are in tests/rigs/cluster/test_operate_upkeep.py."""
-
 import pytest
 
-from ndforge.operate.access.reply import Reply
+from control.fakes import BAD_GPU, HEAD, SLURM_IS_DOWN
+from ndforge.control.activity import Processes
+from ndforge.control.slurm import ListNodes, SetState
 from operate.deployed import NAME
-from operate.fakes import BAD_GPU, pretend
+from operate.fakes import pretend
 
-HEAD = "lab-dev-head"
-HEADS_UPLOADS = "checkpoint push' || true"
+UPLOAD = Processes(uploads=True)
 
 
 @pytest.fixture
 def lab(tmp_path):
     with pretend(tmp_path, nodes=3, sshFrom="203.0.113.0/24") as lab:
-        lab.handlers[HEADS_UPLOADS] = answer("")
         yield lab
-
-
-def answer(text):
-    return lambda *_: Reply(0, text.encode())
 
 
 def running(lab):
@@ -74,8 +68,8 @@ def test_resume_starts_the_head_too_and_lifts_only_its_own_drains(lab):
     ("trouble", "code", "words"),
     [
         (lambda lab: lab.start_job(lab.names[1]), 1, "job 100 of ada"),
-        (lambda lab: setattr(lab.machines[lab.names[1]], "busy", "upload"), 1, "an upload"),
-        (lambda lab: lab.handlers.update({HEADS_UPLOADS: answer("7")}), 1, HEAD),
+        (lambda lab: setattr(lab.machines[lab.names[1]], "processes", UPLOAD), 1, "an upload"),
+        (lambda lab: setattr(lab.head, "processes", UPLOAD), 1, HEAD),
         (lambda lab: setattr(lab.machines[lab.names[1]], "answers", False), 3, "cannot be told"),
         (lambda lab: setattr(lab.head, "answers", False), 3, "cannot be told"),
     ],
@@ -89,21 +83,22 @@ def test_work_or_doubt_refuses_a_pause_unless_it_is_forced(lab, trouble, code, w
 
 
 def test_a_job_that_slips_in_before_the_drain_stops_the_pause_and_the_drain_is_undone(lab):
-    def start_a_job_first(_, script, __):
-        del lab.handlers["State=DRAIN"]
+    def start_a_job_first(*_):
+        del lab.instead[SetState]
         lab.start_job(lab.names[0])
         for name in lab.names:
             lab.drain(name, "ndforge hold: paused")
-        return Reply(0)
 
-    lab.handlers["State=DRAIN"] = start_a_job_first
+    lab.instead[SetState] = start_a_job_first
     assert (lab.ndforge("pause", "--yes").code, len(running(lab)), drains(lab)) == (1, 4, {})
 
 
 def test_with_wait_the_jobs_end_first_and_no_new_one_starts(lab):
     lab.start_job(lab.names[0])
     seen = []
-    lab.on_sleep = lambda: seen.append((len(running(lab)), len(drains(lab)), lab.jobs.clear()))
+    lab.clock.on_sleep = lambda: seen.append(
+        (len(running(lab)), len(drains(lab)), lab.jobs.clear())
+    )
     assert lab.ndforge("pause", "--yes", "--wait").code == 0
     assert (seen, running(lab)) == ([(4, 3, None)], [HEAD])
 
@@ -129,8 +124,8 @@ def test_resume_starts_an_evicted_spot_node(tmp_path):
 
 def test_resume_waits_for_a_booting_head_and_says_so_if_none_answers(lab):
     lab.ndforge("pause", "--yes", "--head")
-    lab.handlers["sinfo"] = lambda *_: Reply(1, b"", "Unable to contact slurm controller")
-    lab.on_sleep = lambda: lab.handlers.pop("sinfo")
+    lab.instead[ListNodes] = lambda *_: SLURM_IS_DOWN
+    lab.clock.on_sleep = lambda: lab.instead.pop(ListNodes)
     assert (lab.ndforge("resume").code, drains(lab)) == (0, {})
 
     lab.ndforge("pause", "--yes")

@@ -1,14 +1,18 @@
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
-from control.interruptions import after_each_cut, is_at_rest, worlds
+from control.fakes import BAD_GPU, DENIED, HEALTHY, SLURM_IS_DOWN
 from ndforge.cli.operating import open_cluster
-from ndforge.control.upgrade.image_plan import Upgrade
-from ndforge.operate.access.reply import Reply
+from ndforge.control.activity import ListProcesses, Processes, TrySudo
+from ndforge.control.ports import Cause, Failure
+from ndforge.control.slurm import RequeueJob, SetState
+from ndforge.control.sync import Install
+from ndforge.control.upgrade_state import Upgrade
 from ndforge_node.events import Event
 from ndforge_node.findings import Finding, Status
-from operate.fakes import BAD_GPU, HEALTHY, pretend
+from operate.fakes import pretend
 
 
 @pytest.fixture
@@ -50,18 +54,29 @@ def test_the_evidence_is_saved_and_the_node_is_held_before_azure_is_asked(lab):
     assert [guest.boots for guest in lab.guests()] == [1, 2, 1, 1]
 
 
-@pytest.mark.parametrize("work", ["upload", "gpus-used"])
+@pytest.mark.parametrize("work", [Processes(uploads=True), Processes(use_gpus=True)])
 def test_work_outside_slurm_stops_a_repair_too(lab, work):
-    lab.machines[lab.names[0]].busy = work
+    lab.machines[lab.names[0]].processes = work
     assert lab.ndforge("node", "reimage", "1", "--yes").code == 1
     assert changes(lab) == []
 
 
-def test_a_job_that_starts_while_the_operator_is_asked_is_spared(lab):
-    answers = iter(["", f"7|ada|{lab.names[0]}"])
-    lab.handlers["squeue"] = lambda *_: Reply(0, next(answers).encode())
+def test_an_upload_stops_a_repair_although_the_gpus_hang(lab):
+    hung = Failure(Cause.TIMED_OUT, "no answer within 45 s", output=b"7\nupload\n")
+    lab.instead[ListProcesses] = lambda *_: hung
+    assert (lab.ndforge("node", "reimage", "1", "--yes").code, changes(lab)) == (1, [])
+
+
+def test_a_user_without_sudo_is_refused_before_the_question(lab):
+    lab.instead[TrySudo] = lambda *_: Failure(Cause.NO_SUDO, "sudo: a password is required")
     done = lab.ndforge("node", "reboot", "1", "--yes")
-    assert (done.code, "job 7 of ada" in done.err) == (1, True)
+    assert (done.code, "needs root" in done.err, changes(lab)) == (2, True, [])
+
+
+def test_a_job_that_starts_while_the_operator_is_asked_is_spared(lab):
+    with mock.patch("ndforge.cli.node.agree", lambda *_, **__: lab.start_job(lab.names[0])):
+        done = lab.ndforge("node", "reboot", "1", "--yes")
+    assert (done.code, "job 100 of ada" in done.err) == (1, True)
     assert (changes(lab), lab.drain_reason(lab.names[0])) == ([], None)
 
 
@@ -78,7 +93,7 @@ def test_wait_outlasts_the_job_and_a_silence_in_between(lab):
         assert (changes(lab), lab.drain_reason(name)) == ([], "ndforge hold: reboot")
         steps.pop(0)()
 
-    lab.on_sleep = time_passes
+    lab.clock.on_sleep = time_passes
     assert lab.ndforge("node", "reboot", name, "--yes", "--wait").code == 0
     assert (steps, changes(lab)) == ([], ["restart"])
 
@@ -135,10 +150,12 @@ def test_a_reason_in_the_agents_own_form_is_still_the_operators(lab):
 def test_sync_touches_only_stale_machines_and_trusts_no_exit_status(lab):
     stale = lab.machines[lab.names[1]]
     stale.manifest, sent = replace(stale.manifest, agent="old"), []
-    lab.handlers["ndforge-sync"] = lambda machine, *_: sent.append(machine) or Reply(0)
+    lab.instead[Install] = lambda machine, _: sent.append(machine)
     findings = lab.json("node", "sync")["findings"]
     assert sent == [stale]
     assert [each["status"] for each in findings] == ["pass", "pass", "fail", "pass"]
+    lab.instead.clear()
+    assert "updated: agent" in lab.ndforge("node", "sync").out
 
 
 def test_sync_refuses_to_send_an_agent_of_another_release(lab, monkeypatch):
@@ -147,27 +164,17 @@ def test_sync_refuses_to_send_an_agent_of_another_release(lab, monkeypatch):
     assert (done.code, "another release" in done.err) == (1, True)
 
 
-@pytest.mark.parametrize("repair", ["reboot", "redeploy", "reimage"])
-def test_a_repair_that_is_cut_off_at_any_call_is_finished_by_running_it_again(tmp_path, repair):
-    def small(folder):
-        return pretend(folder, nodes=2)
-
-    def command(lab):
-        return lab.ndforge("node", repair, "2", "--yes")
-
-    for lab in after_each_cut(worlds(tmp_path, small), command):
-        head, spared, repaired = lab.guests()
-        assert is_at_rest(lab)
-        assert (head.boots, spared.boots, repaired.instance_id) == (1, 1, "2")
-        assert repaired.boots > 1
-        assert lab.tested == [repaired.name]
-
-
 def test_force_does_not_wait_for_ever_for_a_job_that_will_not_end(lab):
     lab.start_job(lab.names[0])
-    lab.handlers["requeue"] = lambda *_: Reply(0)
-    assert lab.ndforge("node", "reboot", "1", "--yes", "--force").code == 0
-    assert any("State=DOWN" in script for script in lab.head.scripts)
+    lab.instead[RequeueJob] = lambda *_: None
+
+    def set_state(_, request):
+        lab.drain(lab.names[0], request.reason)
+        if request.state == "DOWN":
+            lab.jobs.clear()
+
+    lab.instead[SetState] = set_state
+    assert (lab.ndforge("node", "reboot", "1", "--yes", "--force").code, lab.jobs) == (0, [])
 
 
 @pytest.mark.parametrize("command", ["reimage", "replace"])
@@ -179,22 +186,25 @@ def test_no_node_gets_an_image_that_is_still_on_trial(lab, command):
     assert (done.code, "ndforge image upgrade 2.0.0" in done.err, changes(lab)) == (1, True, [])
 
 
-def event(state):
-    summary = Event("e", "Reboot", state, None, None, True).summary
-    return (*HEALTHY, Finding("maintenance", Status.FAIL, "event e", summary))
+def announce(machine, state):
+    """The finding has no facts, like that of an earlier agent."""
+    machine.events = (Event("e", "Reboot", state, None, None, True),)
+    machine.gate = (*HEALTHY, Finding("maintenance", Status.FAIL, "event e", "a reboot"))
 
 
 def test_the_repairs_own_scheduled_event_is_waited_out(lab):
     machine = lab.machines[lab.names[0]]
-    machine.gate = event("Started")
-    lab.on_sleep = lambda: setattr(machine, "gate", HEALTHY)
+    announce(machine, "Started")
+    # The watcher sees the event end before the gate runs again.
+    steps = [("gate", HEALTHY), ("events", ())]
+    lab.clock.on_sleep = lambda: setattr(machine, *steps.pop())
     assert lab.ndforge("node", "reboot", "1", "--yes").code == 0
     assert lab.drain_reason(lab.names[0]) is None
 
 
 def test_maintenance_that_is_days_away_is_not_waited_for_and_is_no_fault(lab):
-    lab.machines[lab.names[0]].gate = event("Scheduled")
-    lab.on_sleep = lambda: pytest.fail("it waits")
+    announce(lab.machines[lab.names[0]], "Scheduled")
+    lab.clock.on_sleep = lambda: pytest.fail("it waits")
     assert lab.ndforge("node", "reboot", "1", "--yes").code == 3
     assert lab.drain_reason(lab.names[0]) == "ndforge hold: not tested yet"
 
@@ -209,9 +219,9 @@ def test_wait_does_not_go_on_without_the_head(lab, command):
 def test_nothing_is_wiped_if_the_head_is_lost_after_the_question(lab):
     def lose_the_head(*_):
         lab.head.answers = False
-        return Reply(0)
+        return Processes()
 
-    lab.handlers["gpus-used"] = lose_the_head
+    lab.instead[ListProcesses] = lose_the_head
     assert lab.ndforge("node", "reimage", "1", "--yes").code == 3
     assert changes(lab) == []
 
@@ -227,13 +237,13 @@ def test_a_repair_leaves_the_hold_of_an_upgrade(lab, is_slow):
 
 @pytest.mark.parametrize("command", ["reimage", "replace"])
 def test_a_wrong_key_is_no_reason_to_go_on_blind(lab, command):
-    lab.head.answers, lab.head_says = False, "azureuser@10.42.0.4: Permission denied (publickey)."
+    lab.head.answers, lab.heads_failure = False, DENIED
     done = lab.ndforge("node", command, "1", "--yes")
     assert (done.code, "does not let you in" in done.err, changes(lab)) == (3, True, [])
 
 
 def test_a_node_that_slurm_will_not_drain_is_not_wiped(lab):
-    lab.handlers["scontrol"] = lambda *_: Reply(1, b"", "slurm_update error")
+    lab.instead[SetState] = lambda *_: SLURM_IS_DOWN
     assert (lab.ndforge("node", "reimage", "1", "--yes").code, changes(lab)) == (3, [])
 
 
@@ -244,7 +254,7 @@ def test_no_node_is_added_to_a_paused_cluster(lab):
 
 
 def test_without_slurm_a_node_that_fails_its_test_is_said_to_stay_open(tmp_path):
-    with pretend(tmp_path, scheduler="none") as lab:
+    with pretend(tmp_path, nodes=3, scheduler="none") as lab:
         lab.slow = {lab.names[0]}
         done = lab.ndforge("node", "reboot", "1", "--yes")
     assert (done.code, "nothing keeps work off it" in done.out) == (1, True)

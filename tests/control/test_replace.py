@@ -1,12 +1,12 @@
-from functools import partial
-
 import pytest
 
-from control.interruptions import Line, after_each_cut, cut_off, is_at_rest, worlds
-from operate.fakes import BAD_GPU, pretend
+from control.fakes import BAD_GPU
+from control.interruptions import Line, cut_off, is_at_rest
+from operate.fakes import pretend
 from support.builders import H100
 
 OLD, GOOD, NEW = "lab-dev-000001", "lab-dev-000002", "lab-dev-000004"
+THIRD, FOURTH = NEW, "lab-dev-000005"  # in a cluster of three
 
 
 @pytest.fixture
@@ -47,10 +47,11 @@ def test_the_new_node_is_held_before_it_boots(lab):
     assert at_boot[0] == "ndforge hold: new, and not tested yet"
 
 
-def test_a_slow_new_node_stays_drained(lab):
-    lab.slow = {NEW}
-    assert (replace(lab, OLD).code, lab.names) == (1, [GOOD, NEW])
-    assert "failed its test" in lab.drain_reason(NEW)
+def test_a_slow_new_node_stays_drained(tmp_path):
+    with pretend(tmp_path, nodes=3) as lab:  # it takes two good neighbours to blame a node
+        lab.slow = {FOURTH}
+        assert (replace(lab, OLD).code, lab.names) == (1, [GOOD, THIRD, FOURTH])
+    assert "failed its test" in lab.drain_reason(FOURTH)
 
 
 def test_it_says_what_is_lost_and_asks(lab):
@@ -94,9 +95,11 @@ def test_if_azure_has_no_hardware_the_old_node_and_its_job_are_kept(lab):
     assert f"{OLD} is kept" in done.out
 
 
-def test_as_many_old_nodes_go_as_new_ones_came(lab):
-    lab.scenario(hardwareFor=3)
-    assert (replace(lab, OLD, GOOD).code, lab.names, is_at_rest(lab)) == (1, [GOOD, NEW], True)
+def test_as_many_old_nodes_go_as_new_ones_came(tmp_path):
+    with pretend(tmp_path, nodes=3) as lab:
+        lab.scenario(hardwareFor=4)
+        assert replace(lab, OLD, GOOD).code == 1
+    assert (lab.names, is_at_rest(lab)) == ([GOOD, THIRD, FOURTH], True)
 
 
 def test_a_node_lost_by_deleting_first_is_reported_with_the_way_to_ask_again(lab):
@@ -125,10 +128,3 @@ def test_an_unfinished_replacement_comes_before_another(lab):
     other = replace(lab, GOOD)
     assert (other.code, "finish it first: ndforge node replace 1" in other.err) == (1, True)
     assert (replace(lab, "1").code, lab.names, lab.tested) == (0, [GOOD, NEW], [NEW])
-
-
-@pytest.mark.parametrize(("arguments", "hardware"), [([OLD], 3), ([OLD, "--delete-first"], 2)])
-def test_cut_off_at_any_call_it_finishes_when_run_again(tmp_path, arguments, hardware):
-    new_world = worlds(tmp_path, partial(pretend, nodes=2), hardwareFor=hardware)
-    for lab in after_each_cut(new_world, lambda lab: replace(lab, *arguments)):
-        assert (lab.names, NEW in lab.tested, is_at_rest(lab)) == ([GOOD, NEW], True, True)

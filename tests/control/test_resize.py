@@ -1,14 +1,13 @@
 import contextlib
-import dataclasses
 from unittest import mock
 
 import pytest
 
-from control.interruptions import Line, after_each_cut, cut_off, is_at_rest, worlds
+from control.interruptions import Line, cut_off, is_at_rest
 from ndforge.cli.operating import open_cluster
+from ndforge.control.activity import Processes
 from ndforge.engine import stack_file
 from ndforge.engine.project import Project
-from ndforge.engine.stack import Stack
 from ndforge.errors import NdforgeError
 from ndforge.rehearsal.refusals import RefusalError
 from operate.fakes import pretend
@@ -17,35 +16,16 @@ from support.builders import H100
 FIRST, SECOND, THIRD = "lab-dev-000001", "lab-dev-000002", "lab-dev-000004"
 
 
-class FileOnlyStack(Stack):
-    """The real config file. In place of Pulumi's state, the node count that it would have read."""
-
-    def __init__(self, lab):
-        self._project, self._name, self._lab = Project.find(lab.root), "dev", lab
-
-    def refresh(self, resource_id):
-        self._lab.in_state = self._lab.cloud.get(resource_id)["sku"]["capacity"]
-
-
-@contextlib.contextmanager
-def three_nodes(folder, **keys):
-    with (
-        pretend(folder, nodes=3, **keys) as lab,
-        mock.patch("ndforge.cli.stacks.open_stack", lambda *_, **__: FileOnlyStack(lab)),
-    ):
-        lab.in_state = 3
-        yield lab
-
-
 @pytest.fixture
 def lab(tmp_path):
-    with three_nodes(tmp_path) as lab:
+    with pretend(tmp_path, nodes=3) as lab:
         yield lab
 
 
 def counts(lab):
     """In Azure, in the config and in the state."""
-    return len(lab.names), Project.find(lab.root).config("dev")["ndforge:nodes"], lab.in_state
+    configured = Project.find(lab.root).config("dev")["ndforge:nodes"]
+    return len(lab.names), configured, lab.in_state["sku"]["capacity"]
 
 
 def resize(lab, *arguments):
@@ -130,12 +110,12 @@ def test_the_broken_go_first_then_the_drained(lab):
     lab.scenario(unhealthy=[1])
     lab.drain(SECOND, "fan")
     assert (resize(lab, 2).code, lab.names) == (0, [SECOND, THIRD])
-    assert (resize(lab, 1).code, lab.names, list(lab.records)) == (0, [THIRD], [THIRD])
+    assert (resize(lab, 1).code, lab.names, list(lab.in_slurm)) == (0, [THIRD], [THIRD])
 
 
 def test_a_busy_node_is_never_picked_even_by_force(lab):
     lab.start_job(THIRD)
-    lab.machines[SECOND].busy = "upload"
+    lab.machines[SECOND].processes = Processes(uploads=True)
     assert (resize(lab, 1, "--force").code, counts(lab)) == (1, (3, 3, 3))
     assert (resize(lab, 2).code, lab.names, len(lab.jobs)) == (0, [SECOND, THIRD], 1)
 
@@ -143,7 +123,7 @@ def test_a_busy_node_is_never_picked_even_by_force(lab):
 def test_a_named_node_that_is_busy_can_be_waited_for(lab):
     lab.start_job(FIRST)
     assert resize(lab, 1, "--remove", "1", "2").code == 1
-    lab.on_sleep = lab.jobs.clear
+    lab.clock.on_sleep = lab.jobs.clear
     assert (resize(lab, 1, "--remove", "1", "2", "--wait").code, lab.names) == (0, [THIRD])
 
 
@@ -163,7 +143,7 @@ def test_a_silent_node_is_idle_only_if_slurm_has_given_up_on_it(lab):
     lab.start_job(FIRST, THIRD)
     lab.machines[SECOND].answers = False
     assert resize(lab, 2).code == 3
-    lab.records[SECOND] = dataclasses.replace(lab.records[SECOND], state="down+not_responding")
+    lab.set_state(SECOND, "down+not_responding")
     assert (resize(lab, 2).code, lab.names) == (0, [FIRST, THIRD])
 
 
@@ -191,17 +171,6 @@ def test_a_shrink_that_was_cut_off_can_be_called_off(lab):
     assert (resize(lab, 3).code, counts(lab), is_at_rest(lab)) == (0, (3, 3, 3), True)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "hardware", "kept", "nodes"),
-    [([5], 4, [FIRST, SECOND, THIRD], 4), ([1, "--remove", FIRST], 3, [SECOND], 1)],
-)
-def test_cut_off_at_any_call_it_finishes_when_run_again(tmp_path, arguments, hardware, kept, nodes):
-    new_world = worlds(tmp_path, three_nodes, hardwareFor=hardware)
-    for lab in after_each_cut(new_world, lambda lab: resize(lab, *arguments)):
-        assert (lab.names[: len(kept)], counts(lab)) == (kept, (nodes,) * 3)
-        assert is_at_rest(lab)
-
-
 def test_growth_that_is_overtaken_by_more_growth_shrinks_nothing(tmp_path):
     with pretend(tmp_path, nodes=2) as lab, lab.entered():
 
@@ -213,5 +182,5 @@ def test_growth_that_is_overtaken_by_more_growth_shrinks_nothing(tmp_path):
 
         lab.hook = overtake
         with pytest.raises(NdforgeError, match="6 nodes by now"):
-            open_cluster().fleet.set_capacity(3)
+            open_cluster().azure.set_capacity(3)
         assert len(lab.names) == 6

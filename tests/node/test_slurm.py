@@ -16,14 +16,14 @@ from ndforge_node.host import Host, ToolExitError, ToolHungError
 from ndforge_node.imds import Imds
 from ndforge_node.settings import Settings
 from ndforge_node.slurm.admission import Admission, Objection, is_capped
-from ndforge_node.slurm.client import Client, Node
+from ndforge_node.slurm.client import BOOTING, Client, Owner, SlurmNode
 from ndforge_node.slurm.evacuation import Evacuation
 from ndforge_node.watcher import Watcher
 from node.fakes import event, eventually
 
 GOOD = passed("gpu-count", "GPUs", "8 found")
 BAD = failed("gpu-ecc", "GPU 3", "an uncorrected error", Action.RESET)
-LOST = failed("gpu-bus", "GPU 3", "unknown to the driver", Action.REBOOT)
+LOST = failed("gpu-bus", "GPU 3", "unknown to the driver", Action.REBOOT, gpu_lost=True)
 UNREAD = unknown("gpu-tool", "nvidia-smi", "its output cannot be read", "look")
 DAY = 86_400
 
@@ -67,6 +67,32 @@ class Controller:
 @pytest.fixture
 def slurm(host):
     return Controller(host)
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "owner", "hold"),
+    [
+        ("idle+drain+dynamic_norm", "ndforge: gpu-ecc,ib-state: GPU 3: bad", Owner.AGENT, None),
+        ("idle+drain", "ndforge: verdict: the gate has not passed yet", Owner.AGENT, None),
+        ("down+drain", "ndforge hold: reboot : Not responding", Owner.COMMAND, "reboot"),
+        (
+            "idle+drain",
+            "ndforge hold: image upgrade: canary",
+            Owner.COMMAND,
+            "image upgrade: canary",
+        ),
+        ("mixed+drain", "drained by ada: ndforge: fan: noisy", Owner.OPERATOR, None),
+        ("down+not_responding", "Not responding", Owner.NOBODY, None),
+        ("idle", "ndforge hold: reboot", Owner.NOBODY, None),
+    ],
+)
+def test_the_reasons_that_every_release_stores_say_whose_drain_it_is(state, reason, owner, hold):
+    node = SlurmNode.parse("me", state, "10.0.0.1", "gpu:8", reason)
+    assert (node.owner, node.hold, node.takes_jobs) == (owner, hold, state == "idle")
+
+
+def test_an_earlier_agent_finds_the_reason_that_it_knows_for_a_booting_node():
+    assert BOOTING == "ndforge: verdict: the gate has not passed yet"
 
 
 def test_an_unknown_keeps_a_booting_node_out_and_only_alerts_on_a_working_one(slurm, host):
@@ -124,18 +150,24 @@ def test_the_cap_spares_only_working_nodes_with_nothing_else_wrong(
 @given(st.integers(1, 40), st.integers(1, 100), st.randoms())
 def test_nodes_that_all_drained_at_once_settle_at_the_cap_in_any_order(count, percent, random):
     objection = Objection(("gpu-ecc",), "bad", may_be_capped=True)
-    nodes = {f"n{n}": Node(f"n{n}", "drain", "", "", objection.reason) for n in range(count)}
+    nodes = {
+        f"n{n}": SlurmNode.parse(f"n{n}", "drain", "", "", objection.reason) for n in range(count)
+    }
     for name in random.sample(sorted(nodes), count) * 2:
         capped = is_capped(objection, name, nodes, percent)
         state, reason = ("idle", "none") if capped else ("drain", objection.reason)
-        nodes[name] = Node(name, state, "", "", reason)
+        nodes[name] = SlurmNode.parse(name, state, "", "", reason)
     assert sum(node.is_drained for node in nodes.values()) == max(1, count * percent // 100)
 
 
 def test_only_a_lost_gpu_requeues_jobs_even_under_someone_elses_drain(slurm):
     slurm.gate(GOOD)
     slurm.nodes["me"] = ["mixed+drain", "new cable"]
-    slurm.jobs = {"interactive": "RUNNING|None|t|", "7": "RUNNING|None|t|", "8": "COMPLETING|x|t|"}
+    slurm.jobs = {
+        "interactive": "RUNNING|None|t|ada|me|",
+        "7": "RUNNING|None|t|ada|me|",
+        "8": "COMPLETING|x|t|ada|me|",
+    }
     assert (slurm.gate(BAD), slurm.acts) == ("new cable", [])
     assert (slurm.gate(LOST), slurm.acts) == ("new cable", ["requeue 7"])
 
@@ -166,11 +198,11 @@ def test_a_redeploy_in_six_days_drains_now_and_signals_once_near_the_deadline(
     act = watch()
     imds.events = [event(EventType="Redeploy", NotBefore="Wed, 07 Jan 1970 00:00:00 GMT")]
     slurm.jobs = {
-        "1": "RUNNING|None|t|ndforge-signal=B:USR1",
-        "2": "RUNNING|None|t|team|a, NDFORGE-SIGNAL=sigusr2",
-        "3": "RUNNING|None|t|(null)",
-        "4": "RUNNING|Prolog|t|ndforge-signal=USR1",
-        "5": "RUNNING|None|t|ndforge-signal=KILL",
+        "1": "RUNNING|None|t|ada|me|ndforge-signal=B:USR1",
+        "2": "RUNNING|None|t|ada|me|team|a, NDFORGE-SIGNAL=sigusr2",
+        "3": "RUNNING|None|t|ada|me|(null)",
+        "4": "RUNNING|Prolog|t|ada|me|ndforge-signal=USR1",
+        "5": "RUNNING|None|t|ada|me|ndforge-signal=KILL",
     }
     act()
     assert slurm.nodes["me"][1].startswith("ndforge: maintenance: Redeploy is scheduled")
@@ -210,7 +242,7 @@ def test_nothing_is_approved_while_the_controller_does_not_answer(host, imds, wa
 def test_a_short_freeze_disturbs_no_job_and_is_not_brought_forward(slurm, imds, watch):
     act = watch()
     imds.events = [event(EventType="Freeze", DurationInSeconds=9)]
-    slurm.jobs = {"1": "RUNNING|None|t|ndforge-signal=USR1"}
+    slurm.jobs = {"1": "RUNNING|None|t|ada|me|ndforge-signal=USR1"}
     act()
     assert (slurm.nodes["me"][0], slurm.acts, imds.approved) == ("idle", [], [])
 

@@ -9,6 +9,8 @@ from unittest import mock
 
 from ndforge import scaffold
 from ndforge.arm.properties import flatten
+from ndforge.engine.project import Project
+from ndforge.engine.stack import Stack
 from ndforge.rehearsal.cloud import Cloud
 from ndforge.rehearsal.kinds import kind_of
 from ndforge.rehearsal.market import Market
@@ -111,6 +113,16 @@ class Deployed:
         done = self.ndforge(*arguments, "--json")
         assert done.out, done.err
         return json.loads(done.out)
+
+
+class FileOnlyStack(Stack):
+    """The real config file. In place of Pulumi's state, `lab.in_state` gets the scale set."""
+
+    def __init__(self, lab):
+        self._project, self._name, self._lab = Project.find(lab.root), "dev", lab
+
+    def refresh(self, resource_id):
+        self._lab.in_state = self._lab.cloud.get(resource_id)
 
 
 def _is_machine(resource_id):

@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from ndforge.operate.access.reply import Reply
+from control.fakes import BAD_GPU, DENIED, SLURM_IS_DOWN
+from ndforge.control.slurm import ListNodes
 from ndforge_node.events import Event
 from ndforge_node.findings import Finding, Status
 from operate.deployed import NAME
-from operate.fakes import BAD_GPU, pretend
+from operate.fakes import pretend
 
 
 @pytest.fixture
@@ -61,21 +62,15 @@ def test_with_latest_the_nodes_of_an_older_version_are_stale(lab):
     assert stale == [True, False, True, True]
 
 
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [('"boot_id": "b"', '"boot_id": "a"'), ("9.0 1.0", "700.0 1.0"), ('"findings"', '"find')],
-    ids=["last boot's", "old", "damaged"],
-)
-def test_a_verdict_that_may_not_hold_is_unknown(lab, before, after):
-    lab.handlers["/proc/uptime"] = lambda machine, *_: Reply(
-        0, machine.probed().replace(before, after).encode()
-    )
+def test_without_a_verdict_no_node_counts_as_usable(lab):
+    for name in lab.names:
+        lab.machines[name].gate = ()
     report = lab.json("status")
     assert (report["status"], report["usable_gpus"]) == ("unknown", 0)
 
 
 def test_without_slurms_answer_no_node_counts_as_usable(lab):
-    lab.handlers["sinfo"] = lambda *_: Reply(1, b"", "Unable to contact slurm controller")
+    lab.instead[ListNodes] = lambda *_: SLURM_IS_DOWN
     report = lab.json("status")
     assert problems(report) == [("slurm", "unknown", f"{NAME}-head")]
     assert report["usable_gpus"] == 0
@@ -101,14 +96,19 @@ def test_wait_ends_when_the_last_node_has_a_verdict_or_the_time_is_up(lab):
         naps.append(1)
         late.gate = healthy if len(naps) > 2 else ()
 
-    lab.on_sleep = boot
+    lab.clock.on_sleep = boot
     assert (lab.ndforge("status", "--wait").code, len(naps)) == (0, 3)
 
 
 def test_wait_gives_up_at_once_on_a_head_that_will_never_let_us_in(lab):
-    lab.head.answers = False
-    lab.on_sleep = lambda: pytest.fail("it waits")
+    lab.head.answers, lab.heads_failure = False, DENIED
+    lab.clock.on_sleep = lambda: pytest.fail("it waits")
     assert lab.ndforge("status", "--wait").code == 3
+
+
+def test_wait_gives_a_head_that_may_be_booting_two_minutes(lab):
+    lab.head.answers = False
+    assert (lab.ndforge("status", "--wait").code, lab.clock.now) == (3, 120)
 
 
 def test_a_nodes_words_cannot_steer_the_terminal(lab):

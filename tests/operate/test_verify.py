@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import shlex
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
@@ -11,38 +10,25 @@ from pathlib import Path
 import pytest
 
 from control.fabric import printed
+from control.fakes import BAD_GPU, SLURM_IS_DOWN, on_partition
 from ndforge.cli.operating import open_cluster
 from ndforge.control.fabric import uniformity
+from ndforge.control.fabric.baselines import Baselines
 from ndforge.control.fabric.neighbours import against_neighbours
-from ndforge.operate.access.reply import Reply
-from ndforge.operate.verify.baseline_saving import find_baseline, load_baseline
+from ndforge.control.fabric.reservation import Reserve
+from ndforge.control.fabric.rounds import RunRound
+from ndforge.control.slurm import ListNodes
+from ndforge.operate.verify import health_checks
 from ndforge_node.findings import Action, Finding, Status, worst
-from operate.fakes import BAD_GPU, pretend
+from operate.fakes import pretend
 from support.builders import GB200
 
 UNSUPPORTED = "The vm SKU 'standard_nd96' is currently not supported by Azure health checks.\n"
 
 
-@contextlib.contextmanager
-def lab_of(folder, nodes, **keys):
-    """`lab.output(group)` gives what a run prints, and `lab.ran` collects the groups."""
-
-    def play_round(machine, script, stdin):
-        groups = [each.split() for each in shlex.split(re.search(r"groups=\((.*)\)", script)[1])]
-        lab.ran += groups
-        output = (lambda group: UNSUPPORTED) if "health-checks" in script else lab.output
-        runs = (f"==> run {number} <==\n{output(group)}" for number, group in enumerate(groups))
-        return Reply(0, "".join(runs).encode())
-
-    with pretend(folder, nodes=nodes, **keys) as lab:
-        lab.ran, lab.output = [], at_speed(370)
-        lab.handlers |= {"groups=(": play_round, "reservation": lambda *_: Reply(0)}
-        yield lab
-
-
 @pytest.fixture
 def lab(tmp_path):
-    with lab_of(tmp_path, 4) as made:
+    with pretend(tmp_path, nodes=4) as made:
         yield made
 
 
@@ -76,7 +62,7 @@ def test_the_terminal_shows_the_pairs_the_curve_and_the_slow_node(lab):
 
 def test_a_node_with_another_partition_key_is_named_and_kept_out_of_the_runs(lab):
     odd = lab.names[3]
-    lab.machines[odd].gate = (Finding("ib-pkey", Status.PASS, "InfiniBand ports", "key 0x8012"),)
+    lab.machines[odd].gate = on_partition("0x8012")
     report = lab.json("verify")
     assert problems(report) == [("same-pkey", "fail", odd)]
     with lab.entered(), contextlib.closing(open_cluster()) as cluster:
@@ -85,20 +71,22 @@ def test_a_node_with_another_partition_key_is_named_and_kept_out_of_the_runs(lab
     assert not was_run(lab, odd)
 
 
+def test_an_agent_that_records_no_partition_key_is_not_taken_to_have_the_right_one(lab):
+    lab.machines[lab.names[3]].gate = (Finding("ib-pkey", Status.PASS, "ports", "key 0x8011"),)
+    assert problems(lab.json("verify")) == [("same-pkey", "unknown", "all nodes")]
+
+
 def test_with_slurm_down_the_gates_are_still_reported(lab):
-    lab.handlers["sinfo"] = lambda *_: Reply(1, b"", "Unable to contact slurm controller")
+    lab.instead[ListNodes] = lambda *_: SLURM_IS_DOWN
     report = lab.json("verify")
     assert problems(report) == [("fabric-untested", "unknown", "the fabric")]
     assert report["findings"][0]["message"] == "passed on 4 nodes"
 
 
 def test_gb_nodes_are_also_tested_by_rack(tmp_path):
-    def rack_of(machine, *_):
-        rack = "ab"[lab.names.index(machine.guest.name) // 2] * 8 + "-0000" * 3 + "-" + "0" * 12
-        return Reply(0, f"    Fabric\n        ClusterUUID     : {rack}\n".encode())
-
-    with lab_of(tmp_path, 4, size=GB200) as lab:
-        lab.handlers["nvidia-smi -q"] = rack_of
+    with pretend(tmp_path, nodes=4, size=GB200) as lab:
+        for name, rack in zip(lab.names, "aabb", strict=True):
+            lab.machines[name].rack = rack
         lab.output = lambda group: printed(group, 680, gpus=4)
         assert problems(lab.json("verify")) == [("nccl-mark", "unknown", "each node alone")]
         assert lab.json("verify", "--save-baseline")["status"] == "pass"
@@ -124,7 +112,7 @@ def test_the_odd_one_out_is_named_only_where_there_is_one(values, expected):
 
 
 def test_it_says_which_nodes_it_left_out_and_why(tmp_path):
-    with lab_of(tmp_path, 7) as lab:
+    with pretend(tmp_path, nodes=7) as lab:
         *_, silent, broken, drained, busy, other = lab.names
         lab.machines[silent].answers = False
         lab.machines[broken].gate += (BAD_GPU,)
@@ -158,7 +146,11 @@ def test_with_one_idle_node_or_none_the_fabric_is_unknown(lab):
 
 
 def test_a_cluster_of_one_node_passes_alone(tmp_path):
-    with lab_of(tmp_path, 1) as lab, lab.entered(), contextlib.closing(open_cluster()) as cluster:
+    with (
+        pretend(tmp_path, nodes=1) as lab,
+        lab.entered(),
+        contextlib.closing(open_cluster()) as cluster,
+    ):
         assert lab.json("verify")["status"] == "pass"
         assert worst(against_neighbours(cluster, cluster.inventory.nodes)) is Status.PASS
 
@@ -175,6 +167,11 @@ def test_a_test_that_errors_everywhere_is_unknown_and_drains_nothing(lab):
 
 
 def test_health_checks_that_do_not_know_the_size_are_unknown(lab):
+    def health_checks_say_unsupported(_, request):
+        is_deep = request.task == health_checks.TASK
+        return [UNSUPPORTED if is_deep else lab.output(group) for group in request.groups]
+
+    lab.instead[RunRound] = health_checks_say_unsupported
     report = lab.json("verify", "--deep")
     assert problems(report) == [("azure-health", "unknown", "Azure's health checks")]
 
@@ -194,11 +191,9 @@ def test_a_baseline_is_kept_on_request_from_a_passing_run_and_for_one_driver(lab
     assert lab.json("verify", "--baselines", str(tmp_path / "team"))["status"] == "pass"
 
     with lab.entered(), contextlib.closing(open_cluster()) as cluster:
-        old = find_baseline(cluster, cluster.inventory.nodes)
+        old = Baselines(cluster.baselines_folder).latest_of(cluster.inventory.size.name)
         for name in lab.names:
             lab.machines[name].driver = "590.1"
-        assert find_baseline(cluster, cluster.inventory.nodes) is None
-        assert load_baseline(old.id) == old
         canaries = cluster.inventory.nodes
         assert worst(against_neighbours(cluster, canaries, baseline=old)) is Status.FAIL
     [warning] = (each for each in lab.json("verify")["findings"] if each["status"] != "pass")
@@ -214,11 +209,7 @@ def test_a_repaired_node_without_an_idle_neighbour_is_unknown(lab):
 
 
 def test_a_job_that_starts_as_the_nodes_are_reserved_keeps_its_node(lab):
-    def reserve(*_):
-        lab.start_job(lab.names[0])
-        return Reply(0)
-
-    lab.handlers = {"create reservation": reserve} | lab.handlers
+    lab.instead[Reserve] = lambda *_: lab.start_job(lab.names[0])
     assert problems(lab.json("verify")) == [("left-out", "warn", lab.names[0])]
     assert not was_run(lab, lab.names[0])
 

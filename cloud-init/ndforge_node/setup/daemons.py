@@ -9,8 +9,7 @@ from collections.abc import Callable
 from ndforge_node import disks
 from ndforge_node.setup.machine import Machine, StepError
 from ndforge_node.site import CONTROLLER_DISK, DAEMON_OPTIONS_FILE, MUNGE_KEY_FILE, PLUGINS_DIR
-from ndforge_node.slurm.admission import BOOTING, is_someone_elses
-from ndforge_node.slurm.client import Client
+from ndforge_node.slurm.client import BOOTING, Client
 
 _MUNGES_KEY_FILE = "/etc/munge/munge.key"
 _LABEL = "ndforge-slurm"
@@ -40,7 +39,7 @@ def start_controller(machine: Machine) -> None:
 
 
 def join(machine: Machine) -> None:
-    """Register as drained. The gate lifts that."""
+    """Start slurmd, which registers the node as drained until its gate passes."""
     host, slurm = machine.host, Client(machine.host, machine.slurm.server)
     gres = str(machine.slurm.gres)
     address = _own_address(machine)
@@ -49,8 +48,9 @@ def join(machine: Machine) -> None:
         machine.make_folder(machine.scratch_path, "1777")
     features = gres.split(":")[1] + (",containers" if host.names(PLUGINS_DIR) else "")
     known = slurm.nodes().get(slurm.name)
-    held = known.reason if known and is_someone_elses(known) else None
-    if known and (known.address != address or known.gres != gres or "inval" in known.state):
+    held = known.reason.text if known and known.is_kept_out else None
+    is_invalid = known and "invalid_reg" in known.states
+    if known and (known.address != address or known.gres != gres or is_invalid):
         # The record is of an earlier machine of this name, and Slurm would never correct it.
         machine.run("systemctl", "stop", "slurmd.service")
         slurm.update("State=DOWN", f"Reason={held or BOOTING}")
@@ -92,7 +92,7 @@ def _mount_controller_disk(machine: Machine) -> None:
 
 
 def _own_address(machine: Machine) -> str:
-    """The one that reaches the controller. Connecting a UDP socket sends nothing."""
+    """The address that reaches the controller. Connecting a UDP socket sends nothing."""
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((machine.slurm.controller, 1))
         return str(probe.getsockname()[0])

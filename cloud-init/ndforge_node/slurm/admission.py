@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ndforge_node import drain, store, verdict
-from ndforge_node.findings import Action, Finding, Status
+from ndforge_node.findings import Finding, Status
 from ndforge_node.host import Host, ToolExitError
-from ndforge_node.slurm.client import Client, Node
+from ndforge_node.slurm.client import Client, SlurmNode, one_line
 
 log = logging.getLogger(__name__)
 
-BOOTING = "ndforge: verdict: the gate has not passed yet"
-
 _FILE = "admitted.json"
 _MAINTENANCE = "maintenance"
-_OUR_REASON = re.compile(r"ndforge: ([\w,-]+): ")
-# Slurm's own, if a node was away or our prolog failed. 22.05 keeps none from a registration.
-_NOBODYS_REASON = re.compile("none|Unknown|Not responding|Node unexpectedly rebooted|Prolog error")
-_LOST_GPU = ("gpu-bus", "gpu-count", "gpu-fault", "gpu-xid")
 
 
 @dataclass(frozen=True)
@@ -37,16 +30,15 @@ class Objection:
 
     @property
     def reason(self) -> str:
-        message = " ".join(self.message.replace('"', "'").split())
-        return f"ndforge: {','.join(self.checks)}: {message}"[:200].strip()
+        return one_line(f"ndforge: {','.join(self.checks)}: {self.message}")
 
 
 def object_to(
     findings: Sequence[Finding], maintenance: Collection[str], *, admitted: bool
 ) -> Objection | None:
-    """`admitted` says that the gate has passed in this boot. Then an unknown only alerts."""
+    """`admitted` says that the gate has passed in this boot; then an unknown drains nothing."""
     bad = [f for f in _current(findings) if f.status is Status.FAIL or not admitted]
-    fatal = admitted and any(f.id in _LOST_GPU and f.action is Action.REBOOT for f in bad)
+    fatal = admitted and any(f.facts.get("gpu_lost") for f in bad)
     messages = {f.id: f"{f.subject}: {f.message}" for f in bad}
     if maintenance:
         messages = {_MAINTENANCE: "; ".join(maintenance), **messages}
@@ -56,27 +48,23 @@ def object_to(
     return Objection(tuple(messages), "; ".join(messages.values()), fatal, may_be_capped)
 
 
-def is_capped(objection: Objection, name: str, nodes: Mapping[str, Node], percent: int) -> bool:
-    """Whether each of its checks has its share of the cluster drained without this node.
+def is_capped(
+    objection: Objection, name: str, nodes: Mapping[str, SlurmNode], percent: int
+) -> bool:
+    """Whether every objecting check has already drained its share of the other nodes.
 
     Nodes that fail together all see room and all drain. Ranking them by name lets the surplus
     step back, with no coordinator.
     """
     # A deleted machine's record stays, and must not keep its place.
-    alive = [node for node in nodes.values() if "not_responding" not in node.state]
+    alive = [node for node in nodes.values() if node.is_responding]
     cap = max(1, len(alive) * percent // 100)
 
     def ahead(check: str) -> int:
-        drained = sorted(node.name for node in alive if check in _our_checks(node))
+        drained = sorted(n.name for n in alive if n.is_drained and check in n.reason.checks)
         return drained.index(name) if name in drained else len(drained)
 
     return objection.may_be_capped and all(ahead(check) >= cap for check in objection.checks)
-
-
-def is_someone_elses(node: Node) -> bool:
-    """A reason can outlast its drain, and then it means nothing."""
-    is_ours = _OUR_REASON.match(node.reason) or _NOBODYS_REASON.fullmatch(node.reason)
-    return not is_ours and bool(re.search("down|drain|fail", node.state))
 
 
 class Admission:
@@ -90,7 +78,7 @@ class Admission:
         return self._judge(None)[0]
 
     def apply(self, maintenance: Collection[str] | None = None) -> Objection | None:
-        """Drain or resume the node, and give the objection that stands.
+        """Drain or resume the node, and return the objection that stands.
 
         The watcher passes its events. For anyone else they are read from the stored drain.
         """
@@ -103,8 +91,8 @@ class Admission:
         if objection and is_capped(objection, node.name, nodes, self._cap_percent):
             log.warning("not drained, as this has drained enough nodes: %s", objection.reason)
             objection, passes = None, True
-        if not is_someone_elses(node):
-            if objection and not (node.is_drained and node.reason == objection.reason):
+        if not node.is_kept_out:
+            if objection and not (node.is_drained and node.reason.text == objection.reason):
                 slurm.update("State=DRAIN", f"Reason={objection.reason}")
                 log.info("drained: %s", objection.reason)
             elif passes and not objection and node.is_drained:
@@ -126,7 +114,7 @@ class Admission:
         return object_to(findings, maintenance, admitted=admitted), passes
 
     def _requeue_jobs(self) -> None:
-        """Their other ranks would wait for the lost GPU until the time limit."""
+        """The jobs' other ranks would wait for the lost GPU until they time out."""
         for job in self._slurm.jobs():
             if job.is_launched:
                 try:
@@ -137,11 +125,6 @@ class Admission:
 
 
 def _current(findings: Sequence[Finding]) -> list[Finding]:
-    """What keeps a node out, less the gate's view of events: the watcher's own is newer."""
+    """The findings that keep a node out, except maintenance, of which the watcher knows more."""
     bad = (f for f in findings if f.status in (Status.FAIL, Status.UNKNOWN))
     return [f for f in bad if (f.id, f.status) != (_MAINTENANCE, Status.FAIL)]
-
-
-def _our_checks(node: Node) -> list[str]:
-    match = _OUR_REASON.match(node.reason)
-    return match[1].split(",") if match and node.is_drained else []

@@ -1,35 +1,114 @@
-"""Slurm's own commands, in the forms that are the same from release 22.05 to 25.11."""
+"""Slurm's commands and their output, in the forms that are the same from release 22.05 to 25.11.
+
+This is the only place that parses a node's state or the reason of its drain.
+"""
 
 from __future__ import annotations
 
 import re
 import socket
 from dataclasses import dataclass
+from enum import Enum
 
 from ndforge_node.host import Host
 
+# Slurm stores these reasons, and agents of other releases read them, so their forms must stay.
+BOOTING = "ndforge: verdict: the gate has not passed yet"
+HOLD_PREFIX = "ndforge hold: "
+_AGENTS_REASON = re.compile(r"ndforge: ([\w,-]+): ")
+# Slurm's own, if a node was away or our prolog failed. 22.05 keeps none from a registration.
+_SLURMS_REASON = re.compile("none|Unknown|Not responding|Node unexpectedly rebooted|Prolog error")
+
+_NODE_COLUMNS = "NodeList:|,StateComplete:|,NodeAddr:|,Gres:|,Reason:"
+LIST_NODES = ("sinfo", "--all", "--noheader", "--Node", f"--Format={_NODE_COLUMNS}")
 _TIMEOUT_SECONDS = 30
 
 
+class Owner(Enum):
+    """Who has drained a node, and so who may resume it."""
+
+    NOBODY = "nobody"
+    AGENT = "agent"
+    COMMAND = "command"  # an ndforge command holds the node while it works on it
+    OPERATOR = "operator"
+
+
 @dataclass(frozen=True)
-class Node:
+class DrainReason:
+    text: str
+    owner: Owner
+    checks: tuple[str, ...] = ()  # the agent's checks that object to the node
+    purpose: str | None = None  # what a command holds the node for
+
+    @classmethod
+    def parse(cls, text: str) -> DrainReason:
+        if match := _AGENTS_REASON.match(text):
+            return cls(text, Owner.AGENT, checks=tuple(match[1].split(",")))
+        if text.startswith(HOLD_PREFIX):
+            # Slurm appends " : Not responding" while a node is away, and leaves it there.
+            purpose = text.removeprefix(HOLD_PREFIX).partition(" : ")[0]
+            return cls(text, Owner.COMMAND, purpose=purpose)
+        return cls(text, Owner.NOBODY if _SLURMS_REASON.fullmatch(text) else Owner.OPERATOR)
+
+
+@dataclass(frozen=True)
+class SlurmNode:
     name: str
-    state: str  # the base state and its flags, such as idle+drain
+    label: str  # the state for people to read, such as idle+drain
+    states: frozenset[str]  # the base state and its flags
     address: str
     gres: str
-    reason: str
+    reason: DrainReason
+
+    @classmethod
+    def parse(cls, name: str, state: str, address: str, gres: str, reason: str) -> SlurmNode:
+        # The dynamic flags only say how the node registered.
+        states = [each for each in state.split("+") if not each.startswith("dynamic")]
+        why = DrainReason.parse(reason)
+        return cls(name, "+".join(states), frozenset(states), address, gres, why)
 
     @property
     def is_drained(self) -> bool:
-        return "drain" in self.state
+        return "drain" in self.states
+
+    @property
+    def is_booting(self) -> bool:
+        """Whether it is drained only until its agent has seen the gate pass."""
+        return self.is_drained and self.reason.text.startswith(BOOTING)
+
+    @property
+    def is_responding(self) -> bool:
+        return "not_responding" not in self.states
+
+    @property
+    def owner(self) -> Owner:
+        """A reason can outlast its drain, and then it means nothing."""
+        return self.reason.owner if self.states & {"down", "drain", "fail"} else Owner.NOBODY
+
+    @property
+    def is_kept_out(self) -> bool:
+        """Whether a command or an operator has drained it, which the agent must not undo."""
+        return self.owner in (Owner.COMMAND, Owner.OPERATOR)
+
+    @property
+    def hold(self) -> str | None:
+        """What a command holds the node for, if one does."""
+        return self.reason.purpose if self.owner is Owner.COMMAND else None
+
+    @property
+    def takes_jobs(self) -> bool:
+        out = {"drain", "fail", "invalid_reg", "not_responding", "powered_down", "powering_down"}
+        return bool(self.states & {"idle", "mixed", "allocated"}) and not self.states & out
 
 
 @dataclass(frozen=True)
-class Job:
+class SlurmJob:
     id: str
     state: str
     reason: str
     started: str
+    user: str
+    hostlist: str
     comment: str
 
     @property
@@ -37,33 +116,48 @@ class Job:
         return self.state == "RUNNING" and self.reason != "Prolog"
 
 
+def list_jobs(*, with_comments: bool) -> tuple[str, ...]:
+    columns = "%i|%T|%r|%S|%u|%N|" + ("%k" if with_comments else "")
+    return ("squeue", "--all", "--noheader", f"--format={columns}")
+
+
+def parse_nodes(output: str) -> dict[str, SlurmNode]:
+    return {row[0]: SlurmNode.parse(*row) for row in _rows(output, columns=5)}
+
+
+def parse_jobs(output: str) -> list[SlurmJob]:
+    return [SlurmJob(*row) for row in _rows(output, columns=7)]
+
+
+def one_line(reason: str) -> str:
+    """scontrol strips double quotes from a reason, and sinfo's rows end at a line break."""
+    return " ".join(reason.replace('"', "'").split())[:200].strip()
+
+
+def _rows(output: str, columns: int) -> list[list[str]]:
+    """The last column is free text, which can run over several lines."""
+    rows = ([cell.strip() for cell in line.split("|", columns - 1)] for line in output.splitlines())
+    return [row for row in rows if len(row) == columns and re.fullmatch(r"[\w.+-]+", row[0])]
+
+
 class Client:
-    """Each call raises a ToolError if the controller refuses or does not answer."""
+    """Slurm as this node uses it. A call raises ToolError if the controller does not do it."""
 
     def __init__(self, host: Host, server: str | None = None) -> None:
         self._host = host
-        # Only needed until slurmd has fetched the configuration.
+        # The server's address is needed only until slurmd has fetched the configuration.
         self._environment = {"SLURM_CONF_SERVER": server} if server else {}
         self.name = socket.gethostname().partition(".")[0]
 
-    def nodes(self, *filters: str) -> dict[str, Node]:
-        columns = "NodeList:|,StateComplete:|,NodeAddr:|,Gres:|,Reason:"
-        rows = self._rows("sinfo", "--Node", f"--Format={columns}", *filters)
-        return {row[0]: Node(*row) for row in rows}
+    def nodes(self, *filters: str) -> dict[str, SlurmNode]:
+        return parse_nodes(self.run(*LIST_NODES, *filters))
 
-    def jobs(self) -> list[Job]:
-        """Those that hold this node, also while they start or end."""
-        rows = self._rows("squeue", f"--nodelist={self.name}", "--format=%i|%T|%r|%S|%k")
-        return [Job(*row) for row in rows]
+    def jobs(self) -> list[SlurmJob]:
+        """The jobs that hold this node, also while they start or end."""
+        return parse_jobs(self.run(*list_jobs(with_comments=True), f"--nodelist={self.name}"))
 
     def update(self, *settings: str) -> None:
         self.run("scontrol", "update", f"NodeName={self.name}", *settings)
 
     def run(self, *argv: str) -> str:
         return self._host.run(*argv, timeout=_TIMEOUT_SECONDS, env=self._environment)
-
-    def _rows(self, tool: str, *arguments: str) -> list[list[str]]:
-        """The last of the five columns is free text, which can run over several lines."""
-        lines = self.run(tool, "--all", "--noheader", *arguments).splitlines()
-        rows = ([cell.strip() for cell in line.split("|", 4)] for line in lines)
-        return [row for row in rows if len(row) == 5 and re.fullmatch(r"[\w.+-]+", row[0])]

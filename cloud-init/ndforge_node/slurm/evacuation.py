@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ndforge_node.events import Event
 from ndforge_node.host import ToolError
 from ndforge_node.slurm.admission import Admission
-from ndforge_node.slurm.client import Client, Job
+from ndforge_node.slurm.client import Client, SlurmJob
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class Evacuation:
             self._complain(error)
         self._vacant_for = events if vacant else ()
 
-    def _signal(self, job: Job) -> None:
+    def _signal(self, job: SlurmJob) -> None:
         run = (job.id, job.started)
         if run in self._signalled or not job.is_launched:
             return

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,18 +10,19 @@ import typer
 from ndforge.cli.common import JsonOption
 from ndforge.cli.operating import condensed, on_cluster, report
 from ndforge.cli.terminal import say
+from ndforge.control.ports import Failure
 from ndforge_node.findings import Finding, Status, render_text, worst
 
 if TYPE_CHECKING:
-    from ndforge.control.cluster import Cluster
-    from ndforge.operate.access.reply import Reply
+    from ndforge.operate.session import Session
+    from ndforge.operate.ssh import Finished
 
 _HOSTFILE = "hostfile"
 
 
 @on_cluster
 def execute(
-    cluster: "Cluster",
+    cluster: "Session",
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
     nodes: Annotated[
         list[str] | None,
@@ -39,40 +40,49 @@ def execute(
     inventory = cluster.inventory
     machines = node_names.pick(inventory.machines, nodes) if nodes else inventory.nodes
     script = command[0] if len(command) == 1 else shlex.join(command)
-    replies = cluster.ssh.each(machines, script, root=sudo, seconds=timeout)
-    findings = [_judge(name, reply) for name, reply in replies.items()]
+    results = cluster.ssh.run(inventory, machines, script, root=sudo, seconds=timeout)
+    findings = [_judge(name, result) for name, result in results.items()]
+    outputs = [_output(name, result) for name, result in results.items()]
     if as_json:
-        report(findings, as_json, nodes=[_document(*each) for each in replies.items()])
-    _print_labelled(replies)
+        report(findings, as_json, nodes=[asdict(each) for each in outputs])
+    for each in outputs:
+        _print_labelled(each)
     if problems := [each for each in findings if each.status is not Status.PASS]:
         say(render_text(condensed(problems)))
     raise typer.Exit(worst(findings).exit_code)
 
 
-def _judge(name: str, reply: "Reply") -> Finding:
-    if not reply.reached:
-        return Finding("node-unreachable", Status.UNKNOWN, name, reply.problem, reply.fix)
-    status = Status.PASS if reply.ok else Status.FAIL
-    return Finding("exec", status, name, f"exit status {reply.code}")
+@dataclass(frozen=True)
+class _Output:
+    name: str
+    exit_code: int | None
+    stdout: str
+    stderr: str
 
 
-def _document(name: str, reply: "Reply") -> dict[str, object]:
-    stderr = reply.complaint if reply.reached else ""
-    return {"name": name, "exit_code": reply.code, "stdout": reply.text, "stderr": stderr}
+def _judge(name: str, result: "Finished | Failure") -> Finding:
+    if isinstance(result, Failure):
+        return Finding("node-unreachable", Status.UNKNOWN, name, result.problem, result.fix)
+    status = Status.FAIL if result.exit_code else Status.PASS
+    return Finding("exec", status, name, f"exit status {result.exit_code}")
 
 
-def _print_labelled(replies: Mapping[str, "Reply"]) -> None:
-    """As pdsh does, so that grep and dshbak work on it."""
-    for name, reply in replies.items():
-        streams = [(reply.text, sys.stdout), (reply.complaint if reply.reached else "", sys.stderr)]
-        for text, stream in streams:
-            stream.writelines(f"{name}: {line}\n" for line in text.splitlines())
-            stream.flush()
+def _output(name: str, result: "Finished | Failure") -> _Output:
+    if isinstance(result, Failure):
+        return _Output(name, None, result.output.decode(errors="replace"), "")
+    return _Output(name, result.exit_code, result.stdout.decode(errors="replace"), result.stderr)
+
+
+def _print_labelled(output: _Output) -> None:
+    """Start each line with the machine's name, as pdsh does, so that grep and dshbak work on it."""
+    for text, stream in ((output.stdout, sys.stdout), (output.stderr, sys.stderr)):
+        stream.writelines(f"{output.name}: {line}\n" for line in text.splitlines())
+        stream.flush()
 
 
 @on_cluster
 def hostfile(
-    cluster: "Cluster",
+    cluster: "Session",
     nodes: Annotated[
         list[str] | None,
         typer.Argument(metavar="[NODE...]", help="These, healthy or not.", show_default=False),
@@ -93,7 +103,7 @@ def hostfile(
     inventory = cluster.inventory
     chosen = cluster.pick(nodes) if nodes else list(inventory.nodes)
     if not (nodes or everyone):
-        rows = overview.gather(cluster).rows
+        rows = overview.gather(cluster, cluster.spec).rows
         chosen = [row.node for row in rows if row.is_usable]
         out = {row.node.name: row.why_unusable for row in rows if not row.is_usable}
         for why, left_out in grouped(out):

@@ -9,12 +9,12 @@ from ndforge.cli.common import JsonOption, YesOption
 from ndforge.cli.operating import agree, on_stack, report
 
 if TYPE_CHECKING:
-    from ndforge.control.cluster import Cluster
+    from ndforge.operate.session import Session
 
 
 @on_stack
 def upgrade(
-    cluster: "Cluster",
+    cluster: "Session",
     version: Annotated[
         str, typer.Argument(metavar="VERSION", help="An exact version, or a custom image's id.")
     ],

@@ -1,5 +1,6 @@
 """`ndforge node`: logs, sync, drain, resume, and the repairs that keep the VM."""
 
+import getpass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,12 +20,12 @@ from ndforge.cli.operating import (
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ndforge.control.cluster import Cluster
+    from ndforge.operate.session import Session
 
 
 @on_cluster
 def logs(
-    cluster: "Cluster",
+    cluster: "Session",
     nodes: NodesArgument,
     output: Annotated[
         Path | None,
@@ -49,7 +50,7 @@ def logs(
 
 @on_cluster
 def sync(
-    cluster: "Cluster",
+    cluster: "Session",
     nodes: Annotated[
         list[str] | None,
         typer.Argument(metavar="[NODE...]", help="Only these; `head` counts.", show_default=False),
@@ -61,12 +62,13 @@ def sync(
     from ndforge.control import sync as syncing
 
     everyone = cluster.inventory.machines
-    report(syncing.sync(cluster, node_names.pick(everyone, nodes) if nodes else everyone), as_json)
+    machines = node_names.pick(everyone, nodes) if nodes else everyone
+    report(syncing.sync(cluster, machines, cluster.spec), as_json)
 
 
 @on_cluster
 def drain(
-    cluster: "Cluster",
+    cluster: "Session",
     nodes: NodesArgument,
     reason: Annotated[str, typer.Option(help="For `status` and `sinfo -R`.")] = "no reason given",
     as_json: JsonOption = False,
@@ -74,12 +76,12 @@ def drain(
     """Start no more jobs on these nodes. Running ones go on."""
     from ndforge.control.repairs import drains
 
-    report(drains.drain(cluster, cluster.pick(nodes), reason), as_json)
+    report(drains.drain(cluster, cluster.pick(nodes), getpass.getuser(), reason), as_json)
 
 
 @on_cluster
 def resume(
-    cluster: "Cluster",
+    cluster: "Session",
     nodes: NodesArgument,
     test: Annotated[bool, typer.Option(help="Test each against a good neighbour first.")] = True,
     as_json: JsonOption = False,
@@ -92,7 +94,7 @@ def resume(
 
 def _repair_command(name: str, summary: str) -> "Callable[..., None]":
     def command(
-        cluster: "Cluster",
+        cluster: "Session",
         nodes: NodesArgument,
         wait: WaitOption = False,
         force: ForceOption = False,

@@ -18,9 +18,9 @@ from ndforge_node.findings import Finding, render_json, render_text, worst
 
 if TYPE_CHECKING:
     from ndforge.control.activity import WhenBusy
-    from ndforge.control.cluster import Cluster, StackConfig
+    from ndforge.operate.session import Session, StackConfig
 
-Command = Callable[Concatenate["Cluster", ...], None]
+Command = Callable[Concatenate["Session", ...], None]
 
 NodesArgument = Annotated[
     list[str],
@@ -56,12 +56,12 @@ _WITHOUT_A_STACK = ("cluster_name", "resource_group")
 
 
 def on_cluster(command: Command) -> Callable[..., None]:
-    """Turn the first parameter, a Cluster, into the options that name one."""
+    """Turn the first parameter, a Session, into the options that name one."""
     return _with_options(command, _CLUSTER_OPTIONS)
 
 
 def on_stack(command: Command) -> Callable[..., None]:
-    """Likewise, for a command that edits the stack's config."""
+    """Like `on_cluster`, for a command that edits the stack's config."""
     options = {
         name: kind for name, kind in _CLUSTER_OPTIONS.items() if name not in _WITHOUT_A_STACK
     }
@@ -92,14 +92,13 @@ def open_cluster(
     resource_group: str | None = None,
     ssh_key: Path | None = None,
     ssh_user: str | None = None,
-) -> "Cluster":
+) -> "Session":
     from ndforge import values
     from ndforge.arm.login import AmbientLogin
     from ndforge.cli.common import parsed
-    from ndforge.control.cluster import Cluster
-    from ndforge.engine.backend import LocalBackend
     from ndforge.naming import Names
     from ndforge.operate.fleet import Fleet
+    from ndforge.operate.session import Session
     from ndforge.operate.ssh_config import private_key
 
     config: Mapping[str, Any] = {}
@@ -119,18 +118,14 @@ def open_cluster(
             fix="pass either --stack, or --cluster with --resource-group",
         )
     fleet = Fleet(AmbientLogin(config), group, names)
-    place = re.sub(r"[^\w.-]", "_", f"{names.cluster}.{group}.{fleet.subscription}".lower())
-    folder = LocalBackend.of_user().folder.absolute() / "clusters" / place
     key = ssh_key.absolute() if ssh_key else None
-    return Cluster(
-        names, group, fleet, folder, say=say, stack=source, ssh_user=ssh_user, ssh_key=key
-    )
+    return Session(names, group, fleet, say=say, stack=source, ssh_user=ssh_user, ssh_key=key)
 
 
 def _read_stack(stack: str | None) -> tuple["StackConfig", Mapping[str, Any]]:
     from ndforge.cli.stacks import decrypted_config, spec_of
-    from ndforge.control.cluster import StackConfig
     from ndforge.engine.project import Project, find_root
+    from ndforge.operate.session import StackConfig
 
     if stack is None and find_root(Path.cwd()) is None:
         raise InputError(
@@ -166,7 +161,7 @@ def report(findings: Sequence[Finding], as_json: bool, **extra: object) -> NoRet
 
 
 def condensed(findings: Sequence[Finding]) -> list[Finding]:
-    """For a terminal: what is said of many nodes alike is said once."""
+    """Merge the findings that say the same of many nodes, for a terminal."""
     from ndforge.words import listed
 
     subjects: dict[Finding, list[str]] = {}

@@ -9,12 +9,12 @@ from ndforge.cli.common import JsonOption, YesOption
 from ndforge.cli.operating import ForceOption, WaitOption, agree, on_cluster, report, when_busy
 
 if TYPE_CHECKING:
-    from ndforge.control.cluster import Cluster
+    from ndforge.operate.session import Session
 
 
 @on_cluster
 def pause(
-    cluster: "Cluster",
+    cluster: "Session",
     head: Annotated[bool, typer.Option("--head", help="Deallocate the head too.")] = False,
     wait: WaitOption = False,
     force: ForceOption = False,
@@ -30,7 +30,7 @@ def pause(
 
 @on_cluster
 def resume(
-    cluster: "Cluster",
+    cluster: "Session",
     # It loses nothing and so never asks, but a script may pass this to every command.
     yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
     as_json: JsonOption = False,
@@ -38,4 +38,4 @@ def resume(
     """Start what is deallocated, evicted Spot nodes too."""
     from ndforge.control.sizing import pause
 
-    report(pause.resume(cluster), as_json)
+    report(pause.resume(cluster, cluster.spec.nodes if cluster.spec else None), as_json)

@@ -17,13 +17,13 @@ from ndforge.cli.operating import (
 )
 
 if TYPE_CHECKING:
-    from ndforge.control.cluster import Cluster
     from ndforge.control.sizing.quota_check import Mode
+    from ndforge.operate.session import Session
 
 
 @on_cluster
 def replace(
-    cluster: "Cluster",
+    cluster: "Session",
     nodes: NodesArgument,
     delete_first: Annotated[
         bool,
@@ -42,11 +42,16 @@ def replace(
     from ndforge.control.sizing.quota_check import NoRoomError
 
     # A lenient setting in the stack must not cost a node that Azure will not give back.
-    mode: Mode = cluster.stack.spec.preflight if cluster.stack and not delete_first else "enforce"
-    busy = when_busy(wait=wait, force=force)
-    request = replacing.Request(nodes, delete_first, busy, "off" if no_preflight else mode)
+    mode: Mode = cluster.spec.preflight if cluster.spec and not delete_first else "enforce"
+    options = replacing.ReplaceOptions(
+        nodes,
+        delete_first,
+        when_busy(wait=wait, force=force),
+        "off" if no_preflight else mode,
+        cluster.spec.usd_per_node_hour if cluster.spec else None,
+    )
     try:
-        findings = replacing.replace(cluster, request, partial(agree, yes=yes))
+        findings = replacing.replace(cluster, options, partial(agree, yes=yes))
     except NoRoomError as refusal:
         findings = list(refusal.findings)
     report(findings, as_json, nodes=[node.name for node in cluster.inventory.nodes])

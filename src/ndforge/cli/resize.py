@@ -11,12 +11,12 @@ from ndforge.cli.terminal import say
 from ndforge.errors import InputError
 
 if TYPE_CHECKING:
-    from ndforge.control.cluster import Cluster
+    from ndforge.operate.session import Session
 
 
 @on_stack
 def resize(
-    cluster: "Cluster",
+    cluster: "Session",
     nodes: Annotated[int, typer.Argument(metavar="N", help="How many nodes it shall have.")],
     # An option takes one value, so the rest of `--remove A B C` arrives here.
     more_names: Annotated[list[str] | None, typer.Argument(metavar="NODE", hidden=True)] = None,
@@ -46,10 +46,11 @@ def resize(
     for note in judge_fabric(Machines(spec.size, nodes), spec.node_limit):
         say(f"Warning: {note.message}.")
     names = [*(remove or ()), *(more_names or ())]
-    request = resizing.Request(nodes, names, when_busy(wait=wait, force=force), spec.preflight)
+    busy = when_busy(wait=wait, force=force)
+    options = resizing.ResizeOptions(nodes, names, busy, spec.preflight, spec.usd_per_node_hour)
     stack = open_stack(project, name, create=False)
     try:
-        findings = resizing.resize(cluster, stack, request, partial(agree, yes=yes))
+        findings = resizing.resize(cluster, stack, options, partial(agree, yes=yes))
     except NoRoomError as refusal:
         findings = list(refusal.findings)
     report(findings, as_json, nodes=[node.name for node in cluster.inventory.nodes])

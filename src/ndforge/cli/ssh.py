@@ -14,7 +14,7 @@ from ndforge.cli.operating import on_cluster
 from ndforge.errors import InputError
 
 if TYPE_CHECKING:
-    from ndforge.control.cluster import Cluster
+    from ndforge.operate.session import Session
 
 _OURS = ("-s", "--stack", "--cluster", "-g", "--resource-group", "--ssh-key", "--ssh-user")
 # A run of ssh's flags that ends in one whose value is the next word.
@@ -22,7 +22,7 @@ _TAKES_A_VALUE = re.compile(r"-[46AaCfGgKkMNnqsTtVvXxYy]*[BbcDEeFIiJLlmOoPpQRSWw
 
 
 @dataclass
-class Line:
+class SshCommandLine:
     """`[OPTION...] [[USER@]NODE] [OPTION...] [--] [COMMAND...]`, as ssh itself reads it."""
 
     ours: list[str] = field(default_factory=list)
@@ -31,7 +31,7 @@ class Line:
     command: list[str] = field(default_factory=list)
 
     @classmethod
-    def parse(cls, words: Sequence[str]) -> "Line":
+    def parse(cls, words: Sequence[str]) -> "SshCommandLine":
         line, rest = cls(), deque(words)
         while rest and (rest[0].startswith("-") or line.destination is None):
             word = rest.popleft()
@@ -52,12 +52,12 @@ class SshCommand(TyperCommand):
     """Keeps ssh's options and the remote command, such as rsync's, away from our own parser."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [*Line.parse(args).ours, "--", *args])
+        return super().parse_args(ctx, [*SshCommandLine.parse(args).ours, "--", *args])
 
 
 @on_cluster
 def ssh(
-    cluster: "Cluster",
+    cluster: "Session",
     words: Annotated[
         list[str] | None,
         typer.Argument(metavar="[SSH OPTION...] [NODE] [COMMAND...]", show_default=False),
@@ -66,18 +66,18 @@ def ssh(
     """Log in to the head or a node. It takes ssh's options, so `rsync -e` can use it."""
     from ndforge.control import node_names
     from ndforge.control.errors import UnreachableError
-    from ndforge.operate import ssh_config
+    from ndforge.operate import ssh_config, ssh_failures
     from ndforge.operate.ssh import program
 
-    line = Line.parse(words or [])
+    line = SshCommandLine.parse(words or [])
     user, at, name = (line.destination or "").rpartition("@")
     machines = node_names.pick(cluster.inventory.machines, [name]) if name else [cluster.head()]
     if len(machines) > 1:
         raise InputError("ssh reaches one machine", fix="`ndforge exec` runs a command on many")
     [machine] = machines
     for hop in filter(None, [cluster.inventory.head, machine]):
-        if why := ssh_config.why_unreachable(hop):
-            raise UnreachableError(f"cannot reach {hop.name}: {why.cause}", fix=why.fix)
+        if why := ssh_failures.predict(hop):
+            raise UnreachableError(f"cannot reach {hop.name}: {why.problem}", fix=why.fix)
     file = ssh_config.write(cluster.inventory, cluster.access, cluster.folder)
     destination = f"{user}{at}{machine.name}"
     argv = [program(), "-F", str(file), *line.options, "--", destination, *line.command]
@@ -85,7 +85,7 @@ def ssh(
 
 
 @on_cluster
-def ssh_config(cluster: "Cluster") -> None:
+def ssh_config(cluster: "Session") -> None:
     """Print every machine's entry for ssh, scp, rsync and VS Code."""
     from ndforge.operate.ssh_config import render
 

@@ -11,15 +11,15 @@ from ndforge.cli.terminal import table, wants_colour
 from ndforge_node.findings import Status, render_text, worst
 
 if TYPE_CHECKING:
-    from ndforge.control.cluster import Cluster
     from ndforge.operate.overview import Overview, Row
+    from ndforge.operate.session import Session
 
 _LONGEST_CELL = 70
 
 
 @on_cluster
 def status(
-    cluster: "Cluster",
+    cluster: "Session",
     wait: Annotated[
         bool, typer.Option("--wait", help="First wait until every node has booted and been judged.")
     ] = False,
@@ -35,7 +35,7 @@ def status(
 
     if wait:
         readmission.await_gates(cluster, cluster.inventory.nodes, timeout)
-    seen = overview.gather(cluster)
+    seen = overview.gather(cluster, cluster.spec)
     findings = judge(seen)
     if as_json:
         report(findings, as_json, **_document(seen))
@@ -53,8 +53,11 @@ def _table(seen: "Overview") -> str:
 def _cells(row: "Row") -> Sequence[str]:
     node = row.node
     power = node.power if node.provisioning == "succeeded" else f"{node.power}, {node.provisioning}"
-    events = [event.type for event in row.reading.events] + ["planned"] * bool(node.maintenance)
-    stale = ["settings"] * bool(row.needs_sync) + ["image"] * bool(row.needs_reimage)
+    events = [event.type for event in row.reading.events]
+    if node.maintenance:
+        events.append("planned")
+    needs = {"settings": row.needs_sync, "image": row.needs_reimage}
+    stale = [kind for kind, parts in needs.items() if parts]
     reason = row.why_unusable or row.gate_reason
     if not row.reading.reached and node.health:
         reason = f"{node.health} to Azure; {reason}"

@@ -11,12 +11,12 @@ from ndforge.cli.terminal import say, table
 from ndforge.errors import InputError
 
 if TYPE_CHECKING:
-    from ndforge.control.cluster import Cluster
+    from ndforge.operate.session import Session
 
 
 @on_cluster
 def verify(
-    cluster: "Cluster",
+    cluster: "Session",
     nodes: Annotated[
         list[str] | None,
         typer.Argument(metavar="[NODE...]", help="Only these nodes.", show_default=False),
@@ -49,12 +49,12 @@ def verify(
 
     if html and not html.parent.is_dir():
         raise InputError(f"--html is {html}, whose folder does not exist", fix="create it first")
-    store, folder = Baselines(baselines), bench.new_folder(cluster)
+    store, folder = Baselines(baselines or cluster.baselines_folder), bench.new_folder(cluster)
     named = cluster.pick(nodes) if nodes else []
     result = whole.verify(cluster, named, store, folder, deep=deep, seconds=time_limit)
     if save_baseline:
         result = baseline_saving.save(result, store)
-    elif result.standings and not result.baseline:
+    elif result.stage_results and not result.baseline:
         say("No baseline applies; --save-baseline keeps a passing run as one")
     file = _write(html or folder / "report.html", render(result))
     if not as_json:

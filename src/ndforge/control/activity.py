@@ -9,17 +9,29 @@ from ndforge.control import holds
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Node
-from ndforge.control.slurm import Job, Slurm
+from ndforge.control.ports import Cause, Failure, Order, Request
+from ndforge.control.slurm import RequeueJob, Slurm
 from ndforge.errors import InputError, NdforgeError
-from ndforge.operate.access.reply import BEHIND_THE_HEAD, NEEDS_SUDO, Reply
 from ndforge.words import grouped, listed
+from ndforge_node.slurm.client import SlurmJob
 
 WhenBusy = Literal["refuse", "wait", "force"]
 
 _POLL_SECONDS = 15
 _JOB_END_SECONDS = 45  # Slurm gives a job 30 before it kills it
-# The brackets keep the pattern from matching this script.
-_SCRIPT = """\
+
+
+@dataclass(frozen=True)
+class Processes:
+    uploads: bool = False
+    use_gpus: bool | None = False  # None if the GPUs cannot be asked
+
+
+@dataclass(frozen=True)
+class ListProcesses(Request[Processes]):
+    seconds = 45
+    # The brackets keep pgrep's pattern from matching this script.
+    script = """\
 if pgrep -x azcopy || pgrep -f 'ndforge[-_]node checkpoint push'; then echo upload; fi
 if [ -d /sys/class/kfd ]; then pids=$(ls /sys/class/kfd/kfd/proc)
 else pids=$(timeout -s KILL 20 nvidia-smi --query-compute-apps=pid --format=csv,noheader)
@@ -27,14 +39,24 @@ fi || echo gpus-unread
 if grep -qx '[0-9]\\+' <<<"$pids"; then echo gpus-used; fi
 """
 
+    def parse(self, output: bytes) -> Processes:
+        words = output.split()
+        uploads, use_gpus = b"upload" in words, b"gpus-used" in words
+        return Processes(uploads, None if b"gpus-unread" in words and not use_gpus else use_gpus)
+
+
+@dataclass(frozen=True)
+class TrySudo(Order):
+    script = "true"
+
 
 @dataclass(frozen=True)
 class Activity:
-    jobs: Sequence[Job] = ()
+    jobs: Sequence[SlurmJob] = ()
     uploads: bool = False
     uses_gpus: bool = False
-    doubt: str = ""  # why there may be more
-    is_unseen: bool = False  # the doubt is no fault of the node's: the head or Slurm is silent
+    doubt: str = ""  # why there may be more work than this
+    is_unseen: bool = False  # the doubt is not the node's fault: the head or Slurm is silent
 
     @property
     def is_busy(self) -> bool:
@@ -47,43 +69,47 @@ class Activity:
     @property
     def summary(self) -> str:
         work = [f"job {job.id} of {job.user}" for job in self.jobs]
-        work += ["a process on its GPUs"] * (self.uses_gpus and not self.jobs)
-        return ", ".join([*work, *["an upload"] * self.uploads])
+        if self.uses_gpus and not self.jobs:
+            work.append("a process on its GPUs")
+        if self.uploads:
+            work.append("an upload")
+        return ", ".join(work)
 
 
 def survey(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, Activity]:
-    jobs: list[Job] = []
-    doubt = ""
+    jobs: dict[str, list[SlurmJob]] = {}
+    slurms_problem = ""
     try:
-        jobs = cluster.slurm.jobs() if cluster.slurm else []
+        jobs = cluster.slurm.jobs_by_node() if cluster.slurm else {}
     except UnreachableError as error:
-        doubt = error.cause
-    replies = cluster.ssh.each(nodes, _SCRIPT, seconds=45)
-    return {
-        node.name: _activity(node, jobs, replies[node.name], doubt, cluster.slurm is not None)
-        for node in nodes
-    }
+        slurms_problem = error.cause
+    answers = cluster.ask_each(nodes, ListProcesses())
 
+    def activity_of(node: Node) -> Activity:
+        if node.power not in ("running", "unknown"):
+            return Activity()
+        found, doubt, is_unseen = answers[node.name], slurms_problem, bool(slurms_problem)
+        if isinstance(found, Failure):
+            doubt = doubt or found.problem
+            is_unseen = is_unseen or found.cause is Cause.HEAD_UNREACHABLE
+            # The script may have seen an upload before a broken GPU made it hang.
+            found = ListProcesses().parse(found.output)
+        # A broken GPU is the usual cause of a repair, and Slurm then still knows the jobs.
+        if found.use_gpus is None and cluster.slurm is None:
+            doubt = doubt or "its GPUs cannot be asked"
+        own_jobs = jobs.get(node.name, ())
+        return Activity(own_jobs, found.uploads, bool(found.use_gpus), doubt, is_unseen)
 
-def _activity(node: Node, jobs: list[Job], reply: Reply, doubt: str, has_slurm: bool) -> Activity:
-    if node.power not in ("running", "unknown"):
-        return Activity()
-    words = reply.text.split()
-    # A broken GPU is the usual cause for repair, and Slurm then still knows the jobs.
-    unread = "its GPUs cannot be asked" if "gpus-unread" in words and not has_slurm else ""
-    own = [job for job in jobs if node.name in job.nodes]
-    is_unseen = bool(doubt) or reply.problem == BEHIND_THE_HEAD
-    doubt = doubt or reply.problem or unread
-    return Activity(own, "upload" in words, "gpus-used" in words, doubt, is_unseen)
+    return {node.name: activity_of(node) for node in nodes}
 
 
 def check(
     cluster: Cluster, nodes: Sequence[Node], when_busy: WhenBusy, *, strict: bool = False
 ) -> list[str]:
-    """Before asking: refuse now what `vacate` would refuse, or give lines for the plan."""
+    """Raise now what `vacate` would raise later, or return the lines that the plan should add."""
     _require_sudo(cluster)
     found = survey(cluster, nodes)
-    _refuse(found, when_busy, strict or _must_see(cluster, found, when_busy))
+    _refuse(found, when_busy, strict or _needs_certainty(cluster, found, when_busy))
     verb = "It waits for" if when_busy == "wait" else "It cuts off"
     return [
         *(f"{verb} {work} on {names}." for work, names in _work(found)),
@@ -107,14 +133,14 @@ def vacate(
     try:
         newly_held = holds.hold(cluster, nodes, purpose, overwrite=False)
     except UnreachableError as error:
-        if when_busy != "force" and cluster.ssh.has_reached_head:
+        if when_busy != "force" and cluster.shell.has_reached_head:
             fix = f"{error.fix}; --force goes on though jobs may start on {listed(nodes)}"
             raise UnreachableError(error.cause, fix=fix) from None
         cluster.say(f"Slurm cannot be told to keep jobs off {listed(nodes)}: {error.cause}")
     try:
         # A job may have started since the operator was asked.
-        found = _settled(cluster, nodes) if when_busy == "wait" else survey(cluster, nodes)
-        _refuse(found, when_busy, strict or _must_see(cluster, found, when_busy))
+        found = _await_idle(cluster, nodes) if when_busy == "wait" else survey(cluster, nodes)
+        _refuse(found, when_busy, strict or _needs_certainty(cluster, found, when_busy))
     except NdforgeError:
         with contextlib.suppress(UnreachableError):
             holds.release(cluster, newly_held, purpose)
@@ -123,19 +149,19 @@ def vacate(
         _evict(cluster, cluster.slurm, jobs, {node.name for node in nodes})
 
 
-def _evict(cluster: Cluster, slurm: Slurm, jobs: set[Job], names: set[str]) -> None:
-    """A job whose node goes away while it is ending would be left completing, and never rerun."""
+def _evict(cluster: Cluster, slurm: Slurm, jobs: set[SlurmJob], names: set[str]) -> None:
+    """Requeue the jobs and wait for them: one that loses its node while it ends is never rerun."""
     for job in sorted(jobs, key=lambda job: job.id):
         cluster.say(f"Requeuing job {job.id} of {job.user}")
-        slurm.requeue(job)
+        slurm.ask(RequeueJob(job.id))
     for _ in cluster.polls(_JOB_END_SECONDS, 1):
-        if not (occupied := {name for job in slurm.jobs() for name in job.nodes & names}):
+        if not (occupied := slurm.jobs_by_node().keys() & names):
             return
     slurm.set_down(occupied)
 
 
-def _settled(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, Activity]:
-    """A node that was busy and then stops answering may be busy still."""
+def _await_idle(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, Activity]:
+    """Wait for the work to end. A busy node that stops answering still counts as busy."""
     busy: set[str] = set()
     while True:
         found = survey(cluster, nodes)
@@ -145,24 +171,30 @@ def _settled(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, Activity]:
         if now != busy:
             cluster.say(f"Waiting for the work on {listed(sorted(now))} to end")
         busy = now
-        cluster.sleep(_POLL_SECONDS)
+        cluster.clock.sleep(_POLL_SECONDS)
 
 
 def _require_sudo(cluster: Cluster) -> None:
-    """Without it no node could be drained or tested, and no evidence saved."""
+    """Without sudo no node could be drained or tested, and no evidence saved."""
     head = cluster.inventory.head
-    if head and (reply := cluster.ssh.run(head, "true", root=True)).fix == NEEDS_SUDO:
-        raise InputError(f"this needs root on the machines: {reply.problem}", fix=reply.fix)
+    failure = cluster.ask(head, TrySudo()) if head else None
+    if failure and failure.cause is Cause.NO_SUDO:
+        raise InputError(f"this needs root on the machines: {failure.problem}", fix=failure.fix)
 
 
-def _must_see(cluster: Cluster, found: Mapping[str, Activity], when_busy: WhenBusy) -> bool:
-    """Going on blind is for a head that is down, once the operator has been told so."""
+def _needs_certainty(cluster: Cluster, found: Mapping[str, Activity], when_busy: WhenBusy) -> bool:
+    """Whether to refuse nodes whose work cannot be seen for a silent head or controller.
+
+    Going on without knowing is allowed only if the head was down from the start, because the
+    operator has then agreed to a plan that says so.
+    """
     if not any(each.is_unseen for each in found.values()):
         return False
-    if when_busy == "wait" or cluster.ssh.has_reached_head:
+    if when_busy == "wait" or cluster.shell.has_reached_head:
         return True
-    refusal = cluster.ssh.connect()
-    if refusal and refusal.is_turned_away and when_busy != "force":
+    refusal = cluster.connect()
+    wrong_keys = (Cause.LOGIN_DENIED, Cause.HOST_KEY_CHANGED)
+    if refusal and refusal.cause in wrong_keys and when_busy != "force":
         raise UnreachableError(f"the head does not let you in: {refusal.problem}", fix=refusal.fix)
     return refusal is None
 

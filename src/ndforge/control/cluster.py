@@ -1,73 +1,52 @@
-"""One running cluster, and the ways to it."""
+"""One running cluster: its machines as last read, and the ports that reach them."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ndforge.control import node_names
 from ndforge.control.errors import UnreachableError
-from ndforge.control.inventory import Head, Inventory, Node
+from ndforge.control.inventory import Head, Inventory, Machine, Node
+from ndforge.control.ports import (
+    Answer,
+    Azure,
+    Clock,
+    Failure,
+    Journal,
+    JournalEntry,
+    Request,
+    Shell,
+)
 from ndforge.control.slurm import Slurm
+from ndforge.errors import NdforgeError
 from ndforge.naming import Names
-from ndforge.operate.ssh import Ssh
-from ndforge.operate.ssh_config import Access
-
-if TYPE_CHECKING:
-    from ndforge.engine.project import Project
-    from ndforge.operate.fleet import Fleet
-    from ndforge.spec import ClusterSpec
+from ndforge_node.slurm.client import SlurmNode
 
 
-@dataclass(frozen=True)
-class StackConfig:
-    project: "Project"
-    name: str
-    spec: "ClusterSpec"
-
-
+@dataclass(kw_only=True)
 class Cluster:
-    """`folder` holds what the operator's machine keeps of it: host keys and evidence."""
+    names: Names
+    azure: Azure
+    shell: Shell
+    journal: Journal
+    clock: Clock
+    say: Callable[[str], None]  # takes a line of progress
+    folder: Path  # for evidence and the logs of tests
+    baselines_folder: Path
+    inventory: Inventory = field(init=False)
+    slurm: Slurm | None = field(init=False)
 
-    def __init__(
-        self,
-        names: Names,
-        group: str,
-        fleet: "Fleet",
-        folder: Path,
-        *,
-        say: Callable[[str], None],
-        stack: StackConfig | None = None,
-        ssh_user: str | None = None,
-        ssh_key: Path | None = None,
-    ) -> None:
-        self.names = names
-        self.group = group
-        self.fleet = fleet
-        self.folder = folder
-        self.say = say
-        self.stack = stack
-        self.access = Access(folder / "known_hosts", ssh_user, ssh_key)
-        self.inventory = fleet.read()
+    def __post_init__(self) -> None:
+        self.slurm = Slurm(self._ask_head) if self.refresh().runs_slurm else None
 
     def refresh(self) -> Inventory:
-        self.inventory = self.fleet.read()
+        self.inventory = self.azure.read()
         return self.inventory
-
-    @cached_property
-    def ssh(self) -> Ssh:
-        return Ssh(lambda: self.inventory, self.access)
-
-    @cached_property
-    def slurm(self) -> Slurm | None:
-        return Slurm(self.ssh, self.head) if self.inventory.runs_slurm else None
 
     def head(self) -> Head:
         if self.inventory.head is None:
             raise UnreachableError(
-                f"there is no head node {self.names.head} in {self.group}",
+                f"there is no head node {self.names.head}",
                 fix="name a node; `ndforge up` makes a head that is missing",
             )
         return self.inventory.head
@@ -76,21 +55,43 @@ class Cluster:
         return node_names.pick(self.inventory.nodes, names)
 
     def current(self, nodes: Iterable[Node]) -> list[Node]:
-        """The same VMs in the present inventory, less any that are gone."""
+        """The same VMs in the present inventory, without any that are gone."""
         present = {node.vm_id: node for node in self.inventory.nodes}
         return [present[node.vm_id] for node in nodes if node.vm_id in present]
 
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+    def connect(self) -> Failure | None:
+        return self.shell.connect(self.inventory)
+
+    def ask(self, machine: Machine, request: Request[Answer]) -> Answer | Failure:
+        return self.ask_each([machine], request)[machine.name]
+
+    def ask_each(
+        self, machines: Sequence[Machine], request: Request[Answer]
+    ) -> dict[str, Answer | Failure]:
+        return self.shell.ask(self.inventory, machines, request)
+
+    def slurm_nodes(self) -> dict[str, SlurmNode]:
+        """Slurm's view of each node, by name. It is empty on a cluster without Slurm."""
+        return self.slurm.nodes() if self.slurm else {}
+
+    def unfinished(self, operation: str) -> JournalEntry | None:
+        return self.journal.find(self.inventory, operation)
+
+    def refuse_while(self, *operations: str) -> None:
+        for operation in operations:
+            if entry := self.unfinished(operation):
+                raise NdforgeError(
+                    f"an earlier `{operation}` is still running, or was cut off",
+                    fix=f"wait for it, or finish it first: {entry.command}",
+                )
 
     def polls(self, seconds: float, every: float) -> Iterator[float]:
-        """The time that has passed: at once, and then after each pause until it is up."""
-        start, slept = time.monotonic(), 0.0
-        while (passed := max(slept, time.monotonic() - start)) <= seconds or not slept:
+        """Yield the time that has passed: at once, and after each pause until `seconds` are up."""
+        start, passed = self.clock.monotonic(), 0.0
+        while passed <= seconds:
             yield passed
-            self.sleep(every)
-            slept += every
+            self.clock.sleep(every)
+            passed = self.clock.monotonic() - start
 
-    def close(self) -> None:
-        if "ssh" in vars(self):
-            self.ssh.close()
+    def _ask_head(self, request: Request[Answer]) -> Answer | Failure:
+        return self.ask(self.head(), request)

@@ -19,7 +19,7 @@ _IN_A_GALLERY = re.compile(r"(?i)(.+/galleries/[^/]+/images/[^/]+)(?:/versions/(
 
 
 def drift_warning(inventory: Inventory) -> list[str]:
-    """For the plan of a command that makes a new OS disk."""
+    """A line for the plan of a command that makes a new OS disk, if the image is not pinned."""
     if not (same(inventory.image, "latest") and inventory.nodes):
         return []
     return [
@@ -42,7 +42,7 @@ def is_exact(image: str) -> bool:
 
 
 def target(spec: PoolSpec, given: str) -> str:
-    """From a version, or from an id where the config has one."""
+    """The exact image that `given` names: a version, or an id if the config has a custom image."""
     image = spec.node_image
     if not isinstance(image, CustomImage):
         if "/" in given or ":" in given:

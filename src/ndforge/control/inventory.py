@@ -23,6 +23,10 @@ class Machine:
     def is_running(self) -> bool:
         return self.power == "running"
 
+    @property
+    def is_changing(self) -> bool:
+        return self.provisioning in ("creating", "updating", "deleting")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Node(Machine):

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
 from typing import TypeVar
 
 from ndforge.control.inventory import Machine, Node
@@ -15,8 +17,30 @@ _RANGES = re.compile(r"([^\[\]]*)\[(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?
 _MOST_IN_A_RANGE = 10_000
 
 
+@dataclass(frozen=True)
+class InstanceIds:
+    """A set of instance ids, in a form short enough for the journal: `[1-4,7]`."""
+
+    text: str = ""
+
+    @classmethod
+    def of(cls, nodes: Iterable[Node]) -> "InstanceIds":
+        numbers = enumerate(sorted(int(node.instance_id) for node in nodes))
+        runs = [[n for _, n in run] for _, run in groupby(numbers, lambda pair: pair[1] - pair[0])]
+        ranges = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
+        return cls(f"[{','.join(ranges)}]" if ranges else "")
+
+    def among(self, nodes: Iterable[Node]) -> list[Node]:
+        ids = set(expand(self.text))
+        return [node for node in nodes if node.instance_id in ids]
+
+    def others(self, nodes: Iterable[Node]) -> list[Node]:
+        ids = set(expand(self.text))
+        return [node for node in nodes if node.instance_id not in ids]
+
+
 def expand(hostlist: str) -> Iterator[str]:
-    """Slurm's form, as `sinfo` prints it: `gpu-[01-03,07],gpu-0a`."""
+    """Expand a hostlist, as `sinfo` prints it: `gpu-[01-03,07],gpu-0a`."""
     for item in _ITEM.findall(hostlist):
         ranged = _RANGES.fullmatch(item)
         if not ranged:
@@ -44,7 +68,7 @@ def aliases(machine: Machine) -> set[str]:
 
 
 def pick(machines: Sequence[M], given: Iterable[str]) -> list[M]:
-    """In the order given, and each once."""
+    """The machines that are named, in the order given and each once."""
     known = {alias: machine for machine in machines for alias in aliases(machine)}
     names = [name for text in given for name in expand(text)]
     if not names:

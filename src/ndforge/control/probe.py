@@ -9,15 +9,14 @@ from typing import Any
 
 from ndforge.control.cluster import Cluster
 from ndforge.control.inventory import Machine
+from ndforge.control.ports import Failure, Request
 from ndforge.machine.manifest import FIRST_BOOT_FILE, RELEASE_FILE, SYNC_UNFINISHED_FILE
-from ndforge.operate.access.reply import Reply
 from ndforge_node import store
 from ndforge_node.events import Event
 from ndforge_node.findings import Finding, Status
 from ndforge_node.settings import STATE_DIR
 from ndforge_node.verdict import MAX_AGE_SECONDS
 
-_SECONDS = 30
 _FILES = {
     "verdict": f"{STATE_DIR}/verdict.json",
     "setup": f"{STATE_DIR}/setup.json",
@@ -37,12 +36,9 @@ _HEADING = re.compile(r"^==> (.+) <==$", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Reading:
-    problem: str = ""  # why the machine could not be read; the rest is then empty
-    fix: str = ""
-    is_impostor: bool = False
-    boot_id: str | None = None
+    failure: Failure | None = None  # why the machine could not be read; the rest is then empty
     gate: Sequence[Finding] = ()  # empty without a recent verdict from this boot
-    setup: Sequence[Finding] = ()  # likewise
+    setup: Sequence[Finding] = ()  # empty if setup has not run in this boot
     events: Sequence[Event] = ()
     driver: str | None = None
     agent: str | None = None
@@ -52,61 +48,72 @@ class Reading:
 
     @property
     def reached(self) -> bool:
-        return not self.problem
+        return self.failure is None
 
     @property
     def partition_key(self) -> str | None:
-        """The one that the gate has found on every port, such as 0x8011."""
-        said = [each for each in self.gate if each.id == "ib-pkey"]
-        keys = (re.search(r"key (0x[0-9a-f]+)", each.message) for each in said)
-        agree = all(each.status is not Status.FAIL for each in said)
-        return next((key[1] for key in keys if key and agree), None)
+        """The key that the gate has found on every port, such as 0x8011.
+
+        It is None if the ports differ, or if the agent is of a release that recorded no facts.
+        """
+        findings = [each for each in self.gate if each.id == "ib-pkey"]
+        if any(each.status is Status.FAIL for each in findings):
+            return None
+        return next((str(each.facts["pkey"]) for each in findings if "pkey" in each.facts), None)
 
     @property
     def objections(self) -> list[Finding]:
-        """What keeps the node out, by its gate."""
+        """The gate's findings that keep the node out of service."""
         return [each for each in self.gate if each.status in (Status.FAIL, Status.UNKNOWN)]
+
+    @property
+    def passes_its_gate(self) -> bool:
+        return bool(self.gate) and not self.objections
+
+
+@dataclass(frozen=True)
+class Probe(Request[Reading]):
+    digests_of: Sequence[str] = ()
+    seconds = 30
+
+    @property
+    def script(self) -> str:
+        script = f"head -v -c {_MOST_BYTES} {shlex.join(_FILES.values())} 2>/dev/null; true"
+        if self.digests_of:
+            script = f"sha256sum -- {shlex.join(self.digests_of)} 2>/dev/null; {script}"
+        return script
+
+    def parse(self, output: bytes) -> Reading:
+        digests, *parts = _HEADING.split(output.decode(errors="replace"))
+        by_path = dict(zip(parts[::2], parts[1::2], strict=True))
+        files = {key: by_path[path].strip() for key, path in _FILES.items() if path in by_path}
+        boot_id, uptime = files.get("boot_id"), float(files.get("uptime", "").partition(" ")[0])
+        if not boot_id:
+            raise ValueError("the output has no boot id")
+
+        def of_this_boot(key: str, max_age: float = float("inf")) -> dict[str, Any]:
+            stored = _stored(files.get(key, ""))
+            stamp = stored.get("uptime")
+            recent = isinstance(stamp, int | float) and uptime - stamp <= max_age
+            return stored if recent and stored.get("boot_id") == boot_id else {}
+
+        return Reading(
+            gate=_findings(of_this_boot("verdict", MAX_AGE_SECONDS)),
+            setup=_findings(of_this_boot("setup")),
+            events=_events(of_this_boot("events")),
+            driver=files.get("nvidia") or files.get("amd"),
+            agent=files.get("agent"),
+            first_boot=files.get("first_boot", ""),
+            digests={path: digest for digest, path in _DIGEST.findall(digests)},
+            sync_is_unfinished="syncing" in files,
+        )
 
 
 def probe(
-    cluster: Cluster, machines: Iterable[Machine], digests_of: Iterable[str] = ()
+    cluster: Cluster, machines: Sequence[Machine], digests_of: Iterable[str] = ()
 ) -> dict[str, Reading]:
-    paths = sorted(digests_of)
-    script = f"head -v -c {_MOST_BYTES} {shlex.join(_FILES.values())} 2>/dev/null; true"
-    if paths:
-        script = f"sha256sum -- {shlex.join(paths)} 2>/dev/null; {script}"
-    replies = cluster.ssh.each(machines, script, seconds=_SECONDS)
-    return {name: _reading(reply) for name, reply in replies.items()}
-
-
-def _reading(reply: Reply) -> Reading:
-    if not reply.ok:
-        return Reading(reply.problem, reply.fix, reply.is_impostor)
-    before, *parts = _HEADING.split(reply.text)
-    by_path = dict(zip(parts[::2], parts[1::2], strict=True))
-    files = {key: by_path[path].strip() for key, path in _FILES.items() if path in by_path}
-    try:
-        boot_id, uptime = files["boot_id"], float(files["uptime"].split()[0])
-    except (IndexError, KeyError, ValueError):
-        return Reading("its answer cannot be read", "check that its login shell runs commands")
-
-    def of_this_boot(key: str, max_age: float = float("inf")) -> dict[str, Any]:
-        stored = _stored(files.get(key, ""))
-        stamp = stored.get("uptime")
-        recent = isinstance(stamp, int | float) and uptime - stamp <= max_age
-        return stored if recent and stored.get("boot_id") == boot_id else {}
-
-    return Reading(
-        boot_id=boot_id,
-        gate=_findings(of_this_boot("verdict", MAX_AGE_SECONDS)),
-        setup=_findings(of_this_boot("setup")),
-        events=_events(of_this_boot("events")),
-        driver=files.get("nvidia") or files.get("amd"),
-        agent=files.get("agent"),
-        first_boot=files.get("first_boot", ""),
-        digests={path: digest for digest, path in _DIGEST.findall(before)},
-        sync_is_unfinished="syncing" in files,
-    )
+    answers = cluster.ask_each(machines, Probe(sorted(digests_of)))
+    return {name: Reading(it) if isinstance(it, Failure) else it for name, it in answers.items()}
 
 
 def _stored(text: str) -> dict[str, Any]:

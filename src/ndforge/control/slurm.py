@@ -1,100 +1,126 @@
-"""Slurm's controller, through its own commands on the head."""
+"""Slurm's controller, through its own commands on the head. The agent's client parses them."""
 
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Literal, Protocol
 
 from ndforge.control import node_names
 from ndforge.control.errors import UnreachableError
-from ndforge.control.inventory import Head
-from ndforge.operate.ssh import Ssh
-from ndforge_node.host import Host
-from ndforge_node.slurm.client import Client
-from ndforge_node.slurm.client import Node as Record
-
-__all__ = ["Job", "Record", "Slurm"]
-
-_SECONDS = 45
-_READERS = ("sinfo", "squeue")
+from ndforge.control.ports import Answer, Failure, Order, Request
+from ndforge_node.slurm import client
+from ndforge_node.slurm.client import SlurmJob, SlurmNode
 
 
 @dataclass(frozen=True)
-class Job:
+class ListNodes(Request[dict[str, SlurmNode]]):
+    script = shlex.join(client.LIST_NODES)
+
+    def parse(self, output: bytes) -> dict[str, SlurmNode]:
+        return client.parse_nodes(output.decode(errors="replace"))
+
+
+@dataclass(frozen=True)
+class ListJobs(Request[list[SlurmJob]]):
+    # Any user can write a comment that looks like another row.
+    script = shlex.join(client.list_jobs(with_comments=False))
+
+    def parse(self, output: bytes) -> list[SlurmJob]:
+        return client.parse_jobs(output.decode(errors="replace"))
+
+
+@dataclass(frozen=True)
+class SetState(Order):
+    names: Sequence[str]
+    state: Literal["DRAIN", "DOWN"]
+    reason: str
+
+    @property
+    def script(self) -> str:
+        return _scontrol("update", self.names, f"State={self.state}", f"Reason={self.reason}")
+
+
+@dataclass(frozen=True)
+class CreateNodes(Order):
+    names: Sequence[str]
+
+    @property
+    def script(self) -> str:
+        return _scontrol("create", self.names, "State=FUTURE")
+
+
+@dataclass(frozen=True)
+class DeleteNodes(Order):
+    names: Sequence[str]
+
+    @property
+    def script(self) -> str:
+        return _scontrol("delete", self.names)
+
+
+@dataclass(frozen=True)
+class RequeueJob(Order):
     id: str
-    user: str
-    nodes: frozenset[str]
+
+    @property
+    def script(self) -> str:
+        # An interactive job cannot be requeued, and ends with its node.
+        return f"scontrol requeue {shlex.quote(self.id)} || true"
 
 
-class _OnTheHead(Host):
-    """So that the agent's client reads Slurm for us too."""
+def _scontrol(verb: str, names: Sequence[str], *settings: str) -> str:
+    return shlex.join(["scontrol", verb, f"NodeName={','.join(names)}", *settings])
 
-    def __init__(self, slurm: "Slurm") -> None:
-        self._slurm = slurm
 
-    def run(self, *argv: str, timeout: float, env: Mapping[str, str] | None = None) -> str:
-        return self._slurm.run(*argv)
+class AskHead(Protocol):
+    def __call__(self, request: Request[Answer]) -> Answer | Failure: ...
 
 
 class Slurm:
-    """Each call raises an UnreachableError if the head or the controller does not do it."""
+    """Each call raises UnreachableError if the head or the controller does not do it."""
 
-    def __init__(self, ssh: Ssh, head: Callable[[], Head]) -> None:
-        self._ssh = ssh
-        self._head = head
+    def __init__(self, ask_head: AskHead) -> None:
+        self._ask_head = ask_head
 
-    def nodes(self) -> dict[str, Record]:
-        return Client(_OnTheHead(self)).nodes()
+    def ask(self, request: Request[Answer]) -> Answer:
+        answer = self._ask_head(request)
+        if isinstance(answer, Failure):
+            what = "Slurm has refused" if answer.has_logged_in else "the head cannot be reached"
+            fix = answer.fix or "see `ndforge ssh head journalctl -u slurmctld`"
+            raise UnreachableError(f"{what}: {answer.problem}", fix=fix)
+        return answer
 
-    def jobs(self) -> list[Job]:
-        """Those that hold nodes, also while they start or end."""
-        lines = self.run("squeue", "--all", "--noheader", "--format=%i|%u|%N").splitlines()
-        rows = (line.strip().split("|") for line in lines if line.count("|") == 2)
-        return [Job(id_, user, frozenset(node_names.expand(on))) for id_, user, on in rows if on]
+    def nodes(self) -> dict[str, SlurmNode]:
+        return self.ask(ListNodes())
+
+    def jobs_by_node(self) -> dict[str, list[SlurmJob]]:
+        """The jobs that hold each busy node, also while they start or end."""
+        jobs = defaultdict(list)
+        for job in self.ask(ListJobs()):
+            for name in node_names.expand(job.hostlist):
+                jobs[name].append(job)
+        return dict(jobs)
 
     def drain(self, names: Collection[str], reason: str) -> None:
-        self._update(names, "State=DRAIN", f"Reason={_one_line(reason)}")
+        if names:
+            self.ask(SetState(list(names), "DRAIN", client.one_line(reason)))
 
-    def requeue(self, job: Job) -> None:
-        """An interactive job cannot be requeued, and ends with its node."""
-        script = f"scontrol requeue {shlex.quote(job.id)} || true"
-        self.run("sh", "-c", script)
-
-    def set_down(self, names: Collection[str]) -> None:
-        """End what runs there without waiting for the node. It keeps its reason."""
-        for name, record in self.nodes().items():
-            if name in names:
-                self._update([name], "State=DOWN", f"Reason={record.reason}")
-
-    def forget(self, names: Collection[str]) -> None:
-        """Delete the records of machines that are gone. One that has none is no error."""
-        if known := sorted(self.nodes().keys() & names):
-            self._update(known, "State=DOWN", "Reason=deleted")
-            self.run("scontrol", "delete", f"NodeName={','.join(known)}")
-
-    def expect(self, name: str, reason: str) -> None:
-        self.expect_all([name], reason)
-
-    def expect_all(self, names: Collection[str], reason: str) -> None:
-        """Drain nodes, also before they have registered: each keeps the reason that it finds."""
+    def drain_in_advance(self, names: Collection[str], reason: str) -> None:
+        """Drain nodes that may not have registered yet. Each keeps the reason when it does."""
         if new := sorted(set(names) - self.nodes().keys()):
-            self.run("scontrol", "create", f"NodeName={','.join(new)}", "State=FUTURE")
-            self._update(new, "State=DOWN", f"Reason={_one_line(reason)}")
+            self.ask(CreateNodes(new))
+            self.ask(SetState(new, "DOWN", client.one_line(reason)))
         self.drain(names, reason)
 
-    def run(self, *argv: str) -> str:
-        root = argv[0] not in _READERS
-        reply = self._ssh.run(self._head(), shlex.join(argv), seconds=_SECONDS, root=root)
-        if not reply.ok:
-            cause = f"{argv[0]} failed" if reply.reached else "the head cannot be reached"
-            fix = reply.fix or "see `ndforge ssh head journalctl -u slurmctld`"
-            raise UnreachableError(f"{cause}: {reply.problem}", fix=fix)
-        return reply.text
+    def set_down(self, names: Collection[str]) -> None:
+        """End what runs on these nodes without waiting for them. Each keeps its reason."""
+        for name, node in self.nodes().items():
+            if name in names:
+                self.ask(SetState([name], "DOWN", node.reason.text))
 
-    def _update(self, names: Collection[str], *settings: str) -> None:
-        if names:
-            self.run("scontrol", "update", f"NodeName={','.join(names)}", *settings)
-
-
-def _one_line(reason: str) -> str:
-    """scontrol strips double quotes, and sinfo's rows end at a line break."""
-    return " ".join(reason.replace('"', "'").split())[:200]
+    def forget(self, names: Collection[str]) -> None:
+        """Delete the records of machines that are gone. A name without a record is no error."""
+        if known := sorted(self.nodes().keys() & names):
+            self.ask(SetState(known, "DOWN", "deleted"))
+            self.ask(DeleteNodes(known))

@@ -1,45 +1,68 @@
 """Bring running machines up to what was last deployed: the agent, the settings and the users."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from ndforge.changes import staleness
 from ndforge.changes.staleness import Manifests
 from ndforge.control.cluster import Cluster
 from ndforge.control.inventory import Head, Machine
+from ndforge.control.ports import Failure, Order
 from ndforge.control.probe import Reading, probe
 from ndforge.errors import NdforgeError
 from ndforge.machine.archive import agent_release
 from ndforge.machine.manifest import Manifest
 from ndforge.machine.sync import intended, order
-from ndforge.operate.access.reply import Reply
+from ndforge.spec import ClusterSpec
 from ndforge.words import listed
 from ndforge_node.findings import Finding, Status
 
-_SECONDS = 600
 _DEPLOY = "run `ndforge up`, or your own program's `pulumi up`, and then this again"
 
 
-def sync(cluster: Cluster, machines: Sequence[Machine]) -> list[Finding]:
-    """A machine that is up to date is not touched."""
+@dataclass(frozen=True)
+class Install(Order):
+    manifest: Manifest
+    seconds = 600
+
+    @property
+    def script(self) -> str:
+        return self._order[0]
+
+    @property
+    def stdin(self) -> bytes:
+        return self._order[1]
+
+    @cached_property
+    def _order(self) -> tuple[str, bytes]:
+        return order(self.manifest)
+
+
+def sync(
+    cluster: Cluster, machines: Sequence[Machine], configured: ClusterSpec | None = None
+) -> list[Finding]:
+    """Update the machines that are stale. It refuses while `configured` is not what is deployed."""
     manifests = Manifests.deployed(cluster.inventory)
     wanted = {each.name: _manifest_for(each, manifests) for each in machines}
-    _refuse_undeployed_config(cluster, manifests.node)
+    deployed = manifests.node
+    if configured and deployed and intended(deployed, configured, cluster.names) != deployed:
+        raise NdforgeError("the config has changes that are not deployed yet", fix=_DEPLOY)
     before = probe(cluster, machines, manifests.paths)
     stale = {
         name: parts
         for name, reading in before.items()
         if reading.reached and (parts := staleness.needs_sync(reading, wanted[name]))
     }
-    replies: dict[str, Reply] = {}
-    # The head first, as its setup makes a new user's home, which the nodes then find.
+    failures: dict[str, Failure | None] = {}
+    # The head goes first, as its setup makes a new user's home, which the nodes then find.
     for is_head in (True, False):
         if batch := [m for m in machines if m.name in stale and isinstance(m, Head) == is_head]:
             cluster.say(f"Updating {listed(batch)}")
-            script, stdin = order(wanted[batch[0].name])
-            replies |= cluster.ssh.each(batch, script, stdin=stdin, root=True, seconds=_SECONDS)
+            failures |= cluster.ask_each(batch, Install(wanted[batch[0].name]))
     after = before | probe(cluster, [m for m in machines if m.name in stale], manifests.paths)
     return [
-        _outcome(name, stale.get(name, []), replies.get(name), reading, wanted[name])
+        _outcome(name, stale.get(name, []), failures.get(name), reading, wanted[name])
         for name, reading in after.items()
     ]
 
@@ -57,22 +80,17 @@ def _manifest_for(machine: Machine, manifests: Manifests) -> Manifest:
     return manifest
 
 
-def _refuse_undeployed_config(cluster: Cluster, deployed: Manifest | None) -> None:
-    spec = cluster.stack and cluster.stack.spec
-    if spec and deployed and intended(deployed, spec, cluster.names) != deployed:
-        raise NdforgeError("the config has changes that are not deployed yet", fix=_DEPLOY)
-
-
 def _outcome(
-    name: str, was_stale: Sequence[str], reply: Reply | None, now: Reading, manifest: Manifest
+    name: str, was_stale: Sequence[str], failure: Failure | None, now: Reading, manifest: Manifest
 ) -> Finding:
     again = "then run `ndforge node sync` again"
-    if not now.reached:
-        fix = f"{now.fix or 'see `ndforge status`'}; {again}"
-        return Finding("sync", Status.UNKNOWN, name, now.problem, fix)
+    if now.failure:
+        fix = f"{now.failure.fix or 'see `ndforge status`'}; {again}"
+        return Finding("sync", Status.UNKNOWN, name, now.failure.problem, fix)
     if still := staleness.needs_sync(now, manifest):
         stuck = [f"{f.subject}: {f.message}" for f in now.setup if f.status is Status.FAIL]
-        cause = "; ".join(stuck) or (reply and reply.problem) or f"still stale: {', '.join(still)}"
+        problem = failure.problem if failure else f"still stale: {', '.join(still)}"
+        cause = "; ".join(stuck) or problem
         return Finding("sync", Status.FAIL, name, cause, f"correct that, {again}")
     message = f"updated: {', '.join(was_stale)}" if was_stale else "up to date"
     return Finding("sync", Status.PASS, name, message)

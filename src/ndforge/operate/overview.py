@@ -1,8 +1,9 @@
 """Gather what `status` shows: Azure's view, each machine's own, and Slurm's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import Enum
 
 from ndforge.changes import staleness
 from ndforge.changes.staleness import Manifests
@@ -10,23 +11,29 @@ from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Inventory, Node
 from ndforge.control.probe import Reading, probe
-from ndforge.control.slurm import Record
 from ndforge.errors import NdforgeError
 from ndforge.machine.sync import intended
-from ndforge.operate.access.reply import BEHIND_THE_HEAD, cut_off
+from ndforge.operate.ssh_failures import behind_the_head
 from ndforge.preflight.cost import Cost, cost_of
 from ndforge.preflight.plan import Machines
+from ndforge.spec import ClusterSpec
 from ndforge_node.findings import Status, worst
+from ndforge_node.slurm.client import SlurmNode
 
-_OUT_OF_SERVICE = ("down", "drain", "fail", "not_responding", "inval", "future", "unknown")
+
+class SlurmView(Enum):
+    """Why there is no state of a node in Slurm. The values are what `status` shows."""
+
+    NO_SLURM = None
+    UNKNOWN = "unknown"
+    ABSENT = "absent"
 
 
 @dataclass(frozen=True)
 class Row:
     node: Node
     reading: Reading
-    slurm: str | None  # its state; None without Slurm
-    slurm_reason: str
+    in_slurm: SlurmNode | SlurmView
     needs_sync: Sequence[str] | None  # None if that cannot be told
     needs_reimage: Sequence[str]
 
@@ -36,8 +43,8 @@ class Row:
 
     @property
     def gate_reason(self) -> str:
-        if not self.reading.reached:
-            return self.reading.problem
+        if self.reading.failure:
+            return self.reading.failure.problem
         if not self.reading.gate:
             return "no verdict from the last 10 minutes of this boot"
         worst_ones = (f for f in self.reading.gate if f.status is self.gate is not Status.PASS)
@@ -49,8 +56,22 @@ class Row:
         return [*(event.summary for event in self.reading.events), *planned]
 
     @property
+    def slurm(self) -> str | None:
+        known = self.in_slurm
+        return known.label if isinstance(known, SlurmNode) else known.value
+
+    @property
+    def slurm_reason(self) -> str:
+        known = self.in_slurm
+        if not isinstance(known, SlurmNode):
+            return "it has not joined" if known is SlurmView.ABSENT else ""
+        # A reason can outlast its drain.
+        return "" if known.takes_jobs or known.reason.text == "none" else known.reason.text
+
+    @property
     def is_scheduled(self) -> bool:
-        return not any(word in (self.slurm or "") for word in (*_OUT_OF_SERVICE, "absent"))
+        known = self.in_slurm
+        return known.takes_jobs if isinstance(known, SlurmNode) else known is SlurmView.NO_SLURM
 
     @property
     def is_usable(self) -> bool:
@@ -91,22 +112,22 @@ class Overview:
         return cost_of(nodes, self.usd_per_node_hour)
 
 
-def gather(cluster: Cluster) -> Overview:
-    inventory, spec = cluster.inventory, cluster.stack and cluster.stack.spec
+def gather(cluster: Cluster, spec: ClusterSpec | None) -> Overview:
+    inventory = cluster.inventory
     deployed, manifest_error = _manifests(inventory)
     wanted = deployed.node
     if wanted and spec:
         wanted = intended(wanted, spec, cluster.names)
     paths = deployed.paths | set(wanted.files if wanted else ())
-    readings, records = _ask(cluster, paths)
-    slurm_error = records if isinstance(records, UnreachableError) else None
+    readings, in_slurm, slurm_error = _ask(cluster, paths)
+    not_listed = SlurmView.UNKNOWN if slurm_error else SlurmView.ABSENT
 
     def row(node: Node) -> Row:
         reading = readings[node.name]
-        state, reason = _in_slurm(node, records)
+        known = in_slurm.get(node.name, not_listed) if cluster.slurm else SlurmView.NO_SLURM
         sync = staleness.needs_sync(reading, wanted) if wanted and reading.reached else None
         reimage = staleness.needs_reimage(node, inventory, reading, wanted)
-        return Row(node, reading, state, reason, sync, reimage)
+        return Row(node, reading, known, sync, reimage)
 
     head = readings[inventory.head.name] if inventory.head else None
     return Overview(
@@ -125,9 +146,6 @@ def gather(cluster: Cluster) -> Overview:
     )
 
 
-_Records = Mapping[str, Record] | UnreachableError | None
-
-
 def _manifests(inventory: Inventory) -> tuple[Manifests, NdforgeError | None]:
     try:
         deployed = Manifests.deployed(inventory)
@@ -137,33 +155,18 @@ def _manifests(inventory: Inventory) -> tuple[Manifests, NdforgeError | None]:
     return deployed, None if deployed.node else absent
 
 
-def _ask(cluster: Cluster, paths: set[str]) -> tuple[dict[str, Reading], _Records]:
-    slurm, machines = cluster.slurm, cluster.inventory.machines
-    # One attempt tells that the head is down. Two would take twice the time to.
-    if refusal := cluster.ssh.connect():
-        readings = {
-            name: Reading(reply.problem, reply.fix)
-            for name, reply in cut_off(machines, refusal).items()
-        }
-        return readings, UnreachableError(BEHIND_THE_HEAD) if slurm else None
+def _ask(
+    cluster: Cluster, paths: set[str]
+) -> tuple[dict[str, Reading], dict[str, SlurmNode], UnreachableError | None]:
+    machines = cluster.inventory.machines
+    # Connect first: if the head is down, each of the two questions would wait to find that out.
+    if refusal := cluster.connect():
+        readings = {each.name: Reading(behind_the_head(each, refusal)) for each in machines}
+        return readings, {}, UnreachableError(refusal.problem) if cluster.slurm else None
     with ThreadPoolExecutor(1) as meanwhile:
-        asked = meanwhile.submit(slurm.nodes) if slurm else None
+        in_slurm = meanwhile.submit(cluster.slurm_nodes)
         readings = probe(cluster, machines, paths)
     try:
-        return readings, asked.result() if asked else None
+        return readings, in_slurm.result(), None
     except UnreachableError as error:
-        return readings, error
-
-
-def _in_slurm(node: Node, records: _Records) -> tuple[str | None, str]:
-    if records is None:
-        return None, ""
-    if isinstance(records, UnreachableError):
-        return "unknown", ""
-    record = records.get(node.name)
-    if record is None:
-        return "absent", "it has not joined"
-    flags = [flag for flag in record.state.split("+") if not flag.startswith("dynamic")]
-    # A reason can outlast its drain.
-    is_out = any(word in record.state for word in _OUT_OF_SERVICE) and record.reason != "none"
-    return "+".join(flags), record.reason if is_out else ""
+        return readings, {}, error

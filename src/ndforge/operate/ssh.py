@@ -1,4 +1,4 @@
-"""Run scripts on the machines with the system's OpenSSH, over one connection to the head."""
+"""The shell port's adapter: the system's OpenSSH, over one connection to the head."""
 
 import contextlib
 import shlex
@@ -6,14 +6,16 @@ import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from ndforge.control.inventory import Head, Inventory, Machine
+from ndforge.control.ports import Answer, Cause, Failure, Request
 from ndforge.errors import InputError
-from ndforge.operate import ssh_config
-from ndforge.operate.access.reply import NEEDS_SUDO, Reply, absence, cut_off, refusal
+from ndforge.operate import ssh_config, ssh_failures
 from ndforge.operate.ssh_config import Access
 
 _AT_ONCE = 50  # within the 256 open files that macOS allows by default
@@ -40,66 +42,71 @@ def program() -> str:
     raise InputError("there is no `ssh` on PATH", fix="install the OpenSSH client")
 
 
-class Ssh:
-    """Safe to share between threads. `inventory` gives the present one."""
+@dataclass(frozen=True)
+class Finished:
+    """A script that has run to its end."""
 
-    def __init__(self, inventory: Callable[[], Inventory], access: Access) -> None:
-        self.access = access
+    exit_code: int
+    stdout: bytes
+    stderr: str
+
+
+class OpenSsh:
+    """It is safe to share between threads."""
+
+    def __init__(self, access: Access) -> None:
         self.has_reached_head = False
-        self._inventory = inventory
+        self._access = access
         self._configured: Inventory | None = None
         self._lock = threading.Lock()
         self._master: subprocess.Popen[bytes] | None = None
-        # Not under macOS's own temporary folder, where a socket's path would be too long.
-        self._folder = Path(tempfile.mkdtemp(prefix="ndforge-", dir="/tmp"))
+
+    def ask(
+        self, inventory: Inventory, machines: Iterable[Machine], request: Request[Answer]
+    ) -> dict[str, Answer | Failure]:
+        results = self.run(
+            inventory,
+            machines,
+            request.script,
+            stdin=request.stdin,
+            seconds=request.seconds,
+            root=request.as_root,
+        )
+        return {name: _answer(request, result) for name, result in results.items()}
 
     def run(
         self,
-        machine: Machine,
-        script: str,
-        *,
-        stdin: bytes = b"",
-        seconds: float | None = 60,
-        root: bool = False,
-    ) -> Reply:
-        return self.each([machine], script, stdin=stdin, seconds=seconds, root=root)[machine.name]
-
-    def each(
-        self,
+        inventory: Inventory,
         machines: Iterable[Machine],
         script: str,
         *,
         stdin: bytes = b"",
         seconds: float | None = 60,
         root: bool = False,
-    ) -> dict[str, Reply]:
-        """By name. Each runs the script with bash."""
+    ) -> dict[str, Finished | Failure]:
+        """Run the script with bash on all the machines at once, and return the results by name."""
         machines = list(machines)
-        present = [each for each in machines if not absence(each)]
-        if blocked := self.connect() if present else None:
-            return cut_off(machines, blocked)
+        if not all(map(ssh_failures.predict, machines)) and (blocked := self.connect(inventory)):
+            return {each.name: ssh_failures.behind_the_head(each, blocked) for each in machines}
         command = shlex.join([*(["sudo", "-n"] if root else []), "bash", "-c", script])
-        replies = self._fan_out(present, command, stdin, seconds)
-        return {each.name: absence(each) or replies[each.name] for each in machines}
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            results = pool.map(lambda each: self._call(each, command, stdin, seconds), machines)
+            return dict(zip((each.name for each in machines), results, strict=True))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C does not wait
 
-    def connect(self) -> Reply | None:
-        """Open the connection to the head, unless it is open. Gives what stops that."""
+    def connect(self, inventory: Inventory) -> Failure | None:
         with self._lock:
-            inventory = self._inventory()
             if inventory is not self._configured:
                 self._configure(inventory)
             head = inventory.head
             if head is None or (self._master and self._master.poll() is None):
                 return None
-            return absence(head) or self._start_master(head)
-
-    def command(self, machine: Machine, *options: str) -> list[str]:
-        """For a caller that holds a session open. It must `connect` first."""
-        return [program(), "-F", str(self._folder / "config"), *options, machine.name]
+            return ssh_failures.predict(head) or self._start_master(head)
 
     def forget(self, machines: Iterable[Machine]) -> None:
-        """A reimage gives a machine a new host key."""
-        gone, file = set(map(ssh_config.host_key_alias, machines)), self.access.known_hosts
+        gone, file = set(map(ssh_config.host_key_alias, machines)), self._access.known_hosts
         with contextlib.suppress(FileNotFoundError):
             lines = file.read_text().splitlines(keepends=True)
             draft = file.with_suffix(".draft")
@@ -110,10 +117,19 @@ class Ssh:
         if self._master:
             self._master.terminate()
             self._master.communicate()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if "_folder" in vars(self):
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    @cached_property
+    def _folder(self) -> Path:
+        # Under macOS's own temporary folder, a socket's path would be too long.
+        return Path(tempfile.mkdtemp(prefix="ndforge-", dir="/tmp"))
+
+    def _command(self, machine: Machine, *options: str) -> list[str]:
+        return [program(), "-F", str(self._folder / "config"), *options, machine.name]
 
     def _configure(self, inventory: Inventory) -> None:
-        self.access.known_hosts.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._access.known_hosts.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         sharing = ""
         if head := inventory.head:
             # Inside the head's connection the default key exchange adds little, and on a hundred
@@ -122,19 +138,23 @@ class Ssh:
                 f"Host {head.name}\n  ControlPath {self._folder / 'head'}\n"
                 f"Host * !{head.name}\n  KexAlgorithms ^ecdh-sha2-nistp256\n"
             )
-        parts = [ssh_config.render(inventory, self.access), sharing, _UNATTENDED]
+        parts = [ssh_config.render(inventory, self._access), sharing, _UNATTENDED]
         draft = self._folder / "draft"
         draft.write_text("\n".join([*parts, ssh_config.USERS_OWN]))
         draft.replace(self._folder / "config")
         self._configured = inventory
 
-    def _start_master(self, head: Head) -> Reply | None:
-        """It runs no shell, which a lost home would hang, and it outlives Ctrl-C for clean-up."""
+    def _start_master(self, head: Head) -> Failure | None:
+        """Open the connection that all others share.
+
+        It runs no shell, which would hang if the home share were lost. It has a session of its
+        own, so that it outlives Ctrl-C and can still carry the clean-up.
+        """
         socket, log = self._folder / "head", self._folder / "log"
         socket.unlink(missing_ok=True)
         # The watchdog ends it when our end of the pipe closes, however this process ends.
         watched = 'exec 3<&0; (cat <&3; kill $$) >/dev/null 2>&1 & exec "$@"'
-        master = self.command(head, "-N", "-o", "ControlMaster=yes", "-o", "ControlPersist=no")
+        master = self._command(head, "-N", "-o", "ControlMaster=yes", "-o", "ControlPersist=no")
         with log.open("wb") as errors:
             self._master = subprocess.Popen(
                 ["sh", "-c", watched, "sh", *master],
@@ -153,31 +173,41 @@ class Ssh:
         self._master.terminate()
         self._master.communicate()
         self._master = None
-        return refusal(head, log.read_text(errors="replace"), self.access.known_hosts)
+        return ssh_failures.classify(
+            head, log.read_text(errors="replace"), self._access.known_hosts
+        )
 
-    def _fan_out(
-        self, machines: list[Machine], command: str, stdin: bytes, seconds: float | None
-    ) -> dict[str, Reply]:
-        pool = ThreadPoolExecutor(_AT_ONCE)
-        try:
-            replies = pool.map(lambda each: self._call(each, command, stdin, seconds), machines)
-            return dict(zip((each.name for each in machines), replies, strict=True))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-
-    def _call(self, machine: Machine, command: str, stdin: bytes, seconds: float | None) -> Reply:
+    def _call(
+        self, machine: Machine, command: str, stdin: bytes, seconds: float | None
+    ) -> Finished | Failure:
+        if certain := ssh_failures.predict(machine):
+            return certain
         try:
             done = subprocess.run(
-                [*self.command(machine), command],
+                [*self._command(machine), command],
                 input=stdin,
                 capture_output=True,
                 timeout=seconds,
                 check=False,
             )
         except subprocess.TimeoutExpired as error:
-            return Reply(None, error.stdout or b"", f"no answer within {seconds:g} s")
-        complaint = done.stderr.decode(errors="replace")
+            problem = f"no answer within {seconds:g} s"
+            return Failure(Cause.TIMED_OUT, problem, output=error.stdout or b"")
+        stderr = done.stderr.decode(errors="replace")
         if done.returncode == _SSH_ITSELF_FAILED or done.returncode < 0:
-            return refusal(machine, complaint, self.access.known_hosts, done.stdout)
-        lacks_sudo = done.returncode and complaint.startswith("sudo: ")
-        return Reply(done.returncode, done.stdout, complaint, NEEDS_SUDO if lacks_sudo else "")
+            failure = ssh_failures.classify(machine, stderr, self._access.known_hosts)
+            return replace(failure, output=done.stdout)
+        return Finished(done.returncode, done.stdout, stderr)
+
+
+def _answer(request: Request[Answer], result: Finished | Failure) -> Answer | Failure:
+    if isinstance(result, Failure):
+        return result
+    if result.exit_code:
+        failure = ssh_failures.of_script(result.exit_code, result.stderr)
+        return replace(failure, output=result.stdout)
+    try:
+        return request.parse(result.stdout)
+    except ValueError:
+        fix = "check that its login shell runs commands"
+        return Failure(Cause.UNREADABLE, "its answer cannot be read", fix)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Head, Inventory, Machine, Node
 from ndforge.errors import InputError
 from ndforge.textfiles import named_file, read_text
@@ -28,14 +27,16 @@ class Access:
 
 
 def private_key(public_key: str, named: str, base: Path) -> Path | None:
-    """The file beside the one that the config has `named`, or beside its like in ~/.ssh."""
+    """Find the private half of the key: beside the file that the config names, or in ~/.ssh."""
     files = sorted((Path.home() / ".ssh").glob("*.pub"))
     with contextlib.suppress(InputError):
         files.insert(0, named_file(named.strip(), base))
     for file in files:
         with contextlib.suppress(InputError):
             private = file.with_suffix("")
-            if private != file and private.is_file() and public_key.split()[1] in read_text(file):
+            if private == file or not private.is_file():
+                continue
+            if public_key.split()[1] in read_text(file, lossy=True):
                 return private
     return None
 
@@ -47,7 +48,7 @@ def host_key_alias(machine: Machine) -> str:
 
 
 def address_of(machine: Machine) -> str | None:
-    """None while Azure is still creating it."""
+    """None while Azure is still creating the machine."""
     public = machine.public_address if isinstance(machine, Head) else None
     address = public or machine.address or ""
     return address if all(map(_HOST_NAME.fullmatch, (address, machine.name))) else None
@@ -78,7 +79,7 @@ def render(inventory: Inventory, access: Access) -> str:
 
 
 def write(inventory: Inventory, access: Access, folder: Path) -> Path:
-    """For `ssh -F`. Calls side by side, as from mpirun, each find a whole file for their user."""
+    """Write a file for `ssh -F`. Concurrent calls, as from mpirun, each find a whole one."""
     text = f"{render(inventory, access)}\n{USERS_OWN}"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     who = hashlib.sha256(f"{access.user}/{access.key}".encode()).hexdigest()[:8]
@@ -86,14 +87,6 @@ def write(inventory: Inventory, access: Access, folder: Path) -> Path:
     draft.write_text(text, encoding="utf-8")
     draft.replace(file)
     return file
-
-
-def why_unreachable(machine: Machine) -> UnreachableError | None:
-    """What Azure's view alone tells."""
-    if machine.power not in ("running", "unknown"):
-        fix = "`ndforge resume` starts it" if machine.power in ("deallocated", "stopped") else ""
-        return UnreachableError(f"it is {machine.power}", fix=fix)
-    return None if address_of(machine) else UnreachableError("it has no address yet")
 
 
 def quoted(path: Path) -> str:

@@ -1,29 +1,24 @@
 """Judge an overview: what is wrong with each node and with the cluster, and what to run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from ndforge.control import journal
 from ndforge.control.inventory import Inventory
+from ndforge.control.ports import Cause
 from ndforge.control.probe import Reading
 from ndforge.errors import NdforgeError
-from ndforge.operate.access.reply import BEHIND_THE_HEAD
-from ndforge.operate.overview import Overview, Row
+from ndforge.operate.overview import Overview, Row, SlurmView
 from ndforge.words import counted
 from ndforge_node.findings import Action, Finding, Status
+from ndforge_node.slurm.client import Owner, SlurmNode
 
 _SYNC = "run `ndforge node sync`"
-# These concern one node at a time, so their fix names it.
-_OWN = ("node-gate", "node-drained")
 _REPAIRS = {Action.RESET: "reboot", Action.REBOOT: "reboot", Action.REPLACE: "replace"}
 
 
 def judge(overview: Overview) -> list[Finding]:
-    per_node = [
-        replace(each, fix=each.fix.replace("NODE", each.subject)) if each.id in _OWN else each
-        for row in overview.rows
-        for each in _judge_node(row)
-    ]
+    # A fix says NODE where many nodes may get the same finding, so that it is printed only once.
+    per_node = [finding for row in overview.rows for finding in _judge_node(row)]
     return [*per_node, *_judge_head(overview), *_judge_cluster(overview)]
 
 
@@ -31,8 +26,10 @@ def _judge_node(row: Row) -> Iterator[Finding]:
     name = row.node.name
     yield _judge_power(row) or _judge_gate(row)
     yield from _judge_setup(name, row.reading)
-    told_by_the_gate = row.reading.objections and row.slurm_reason.startswith("ndforge: ")
-    if row.node.is_running and not (row.is_scheduled or row.slurm == "unknown" or told_by_the_gate):
+    known = row.in_slurm
+    is_agents = isinstance(known, SlurmNode) and known.reason.owner is Owner.AGENT
+    is_explained = known is SlurmView.UNKNOWN or (is_agents and row.reading.objections)
+    if row.node.is_running and not (row.is_scheduled or is_explained):
         yield _judge_drain(row)
     for event in row.maintenance:
         yield Finding("node-maintenance", Status.WARN, name, event)
@@ -61,29 +58,29 @@ def _judge_power(row: Row) -> Finding | None:
 
 def _judge_gate(row: Row) -> Finding:
     name, reading = row.node.name, row.reading
-    if not reading.reached:
+    if failure := reading.failure:
         health = f"; to Azure it is {row.node.health}" if row.node.health else ""
-        fix = reading.fix or "if that lasts, run `ndforge node reboot NODE`"
-        fix = "" if reading.problem == BEHIND_THE_HEAD else fix
-        return Finding("node-unreachable", Status.UNKNOWN, name, reading.problem + health, fix)
+        fix = failure.fix or "if that lasts, run `ndforge node reboot NODE`"
+        fix = "" if failure.cause is Cause.HEAD_UNREACHABLE else fix
+        return Finding("node-unreachable", Status.UNKNOWN, name, failure.problem + health, fix)
     if not reading.gate:
         fix = "`ndforge status --wait` waits for a node that is booting"
         return Finding("node-gate", Status.UNKNOWN, name, row.gate_reason, fix)
     # Maintenance ends by itself, and needs no repair.
     actions = {each.action for each in reading.objections if each.id != "maintenance"}
     repair = next((_REPAIRS[each] for each in reversed(_REPAIRS) if each in actions), None)
-    fix = f"run `ndforge node {repair} NODE`" if repair else ""
+    fix = f"run `ndforge node {repair} {name}`" if repair else ""
     fix = fix or next((each.fix for each in reading.objections), "")
     return Finding("node-gate", row.gate, name, row.gate_reason or "its gate passes", fix)
 
 
 def _judge_drain(row: Row) -> Finding:
-    message = f"it takes no jobs: {row.slurm_reason or row.slurm}"
-    if row.slurm == "absent" or "not_responding" in str(row.slurm):
-        fix = "if that lasts, see `ndforge ssh NODE journalctl -u ndforge-setup -u slurmd`"
-        return Finding("node-drained", Status.UNKNOWN, row.node.name, message, fix)
-    fix = "`ndforge node resume NODE` tests it, and lifts the drain"
-    return Finding("node-drained", Status.WARN, row.node.name, message, fix)
+    name, message = row.node.name, f"it takes no jobs: {row.slurm_reason or row.slurm}"
+    if not (isinstance(row.in_slurm, SlurmNode) and row.in_slurm.is_responding):
+        fix = f"if that lasts, see `ndforge ssh {name} journalctl -u ndforge-setup -u slurmd`"
+        return Finding("node-drained", Status.UNKNOWN, name, message, fix)
+    fix = f"`ndforge node resume {name}` tests it, and lifts the drain"
+    return Finding("node-drained", Status.WARN, name, message, fix)
 
 
 def _judge_setup(name: str, reading: Reading) -> Iterator[Finding]:
@@ -97,8 +94,8 @@ def _judge_head(overview: Overview) -> Iterator[Finding]:
     head, reading = overview.inventory.head, overview.head
     if head is None or reading is None:
         return
-    if not reading.reached:
-        yield Finding("head-unreachable", Status.UNKNOWN, head.name, reading.problem, reading.fix)
+    if failure := reading.failure:
+        yield Finding("head-unreachable", Status.UNKNOWN, head.name, failure.problem, failure.fix)
     elif error := overview.slurm_error:
         yield Finding("slurm", Status.UNKNOWN, head.name, error.cause, error.fix)
     yield from _judge_setup(head.name, reading)

@@ -4,19 +4,19 @@ import contextlib
 import hashlib
 import json
 import math
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
 
+from ndforge.catalogue import Size
+from ndforge.control.fabric import stages
 from ndforge.control.fabric.stages import Stage
-from ndforge.engine.backend import LocalBackend
+from ndforge.control.inventory import Node
+from ndforge.control.probe import Reading
 from ndforge.errors import InputError
 from ndforge_node import store
-
-FOLDER_VARIABLE = "NDFORGE_BASELINES"
 
 _ID_LENGTH = 12
 
@@ -61,13 +61,23 @@ class Baseline:
         return figure.curve[max(figure.curve)] if figure else None
 
 
+def key_of(size: Size, nodes: Sequence[Node], readings: Mapping[str, Reading]) -> Key | None:
+    """The key of the image and the driver that these nodes have now, if they all agree."""
+    match list({(node.image.lower(), readings[node.name].driver) for node in nodes}):
+        case [(image, driver)] if image and driver:
+            return Key(size.name, image, driver, stages.settings(size))
+    return None
+
+
 class Baselines:
-    def __init__(self, folder: Path | None = None) -> None:
-        default = os.environ.get(FOLDER_VARIABLE) or LocalBackend.of_user().folder / "baselines"
-        self.folder = Path(folder or default).expanduser()
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser()
 
     def file(self, baseline_id: str) -> Path:
         return self.folder / f"{baseline_id}.json"
+
+    def find(self, key: Key | None) -> Baseline | None:
+        return self.load(key.id) if key else None
 
     def load(self, baseline_id: str) -> Baseline | None:
         if not re.fullmatch(r"[0-9a-f]+", baseline_id):
@@ -89,7 +99,7 @@ class Baselines:
         )
 
     def latest_of(self, size: str) -> Baseline | None:
-        """Whatever its image and driver."""
+        """The newest baseline of this size, whatever its image and driver."""
         same = (each for each in self._readable() if each.key.size == size)
         return max(same, key=lambda each: each.saved, default=None)
 

@@ -14,13 +14,31 @@ from ndforge.control.fabric.rounds import Launcher, Task
 from ndforge.control.fabric.runs import Run
 from ndforge.control.fabric.stages import Group, Stage
 from ndforge.control.inventory import Node
-from ndforge.control.slurm import Record
+from ndforge.control.ports import Request
 from ndforge.words import counted
+from ndforge_node.slurm.client import SlurmNode
 
 SECONDS_A_RUN = 300
 
-_UNAVAILABLE = re.compile("drain|reserv|maint|not_responding|completing|reboot|power|fail|inval")
+_FREE = {"idle", "planned", "cloud"}  # any other state or flag keeps a job off the node
 _RACK = re.compile(r"ClusterUUID\s*:\s*([0-9a-fA-F-]{36})")
+
+
+@dataclass(frozen=True)
+class ReadRack(Request[str | None]):
+    """Ask for the id of the node's NVLink domain."""
+
+    script = "timeout -s KILL 40 nvidia-smi -q -i 0; true"
+
+    def parse(self, output: bytes) -> str | None:
+        rack = _RACK.search(output.decode(errors="replace"))
+        return rack[1] if rack else None
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    why: str
+    is_drained: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,8 +70,8 @@ class Bench:
 
     def racks(self) -> dict[str, str]:
         """Each node's NVLink domain, if it names one."""
-        replies = self.cluster.ssh.each(self.nodes, "timeout -s KILL 40 nvidia-smi -q -i 0")
-        return {name: rack[1] for name, it in replies.items() if (rack := _RACK.search(it.text))}
+        answers = self.cluster.ask_each(self.nodes, ReadRack())
+        return {name: rack for name, rack in answers.items() if isinstance(rack, str)}
 
 
 @contextlib.contextmanager
@@ -65,7 +83,7 @@ def bench_of(
     seconds: int = SECONDS_A_RUN,
     held: Mapping[str, str] | None = None,
 ) -> Iterator[Bench]:
-    """It lacks any node that a job takes first. `held` gives the reasons of drained nodes."""
+    """Reserve the nodes, except any that a job takes first. `held` has each drain's reason."""
     if cluster.slurm is None:
         with mpirun.introduced(cluster, nodes) as launcher:
             yield Bench(cluster, launcher, nodes, seconds, folder)
@@ -76,11 +94,15 @@ def bench_of(
 
 
 def new_folder(cluster: Cluster) -> Path:
-    return cluster.folder / "verify" / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    return (
+        cluster.folder
+        / "verify"
+        / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(cluster.clock.time()))
+    )
 
 
 def why_busy(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, str]:
-    """For each node that is at work, or may be."""
+    """A reason for each node that is at work, or may be."""
     found = activity.survey(cluster, nodes)
     return {
         name: f"it is busy with {it.summary}" if it.is_busy else f"it may be busy: {it.doubt}"
@@ -89,26 +111,25 @@ def why_busy(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, str]:
     }
 
 
-def why_unavailable(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, str]:
-    """For each node that is busy, or that Slurm would not give us."""
-    if cluster.slurm is None:
-        return why_busy(cluster, nodes)
-    records = cluster.slurm.nodes()
-    refusals = {node.name: why for node in nodes if (why := _refusal(records.get(node.name)))}
-    return refusals | why_busy(cluster, nodes)
+def unavailable(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, Unavailable]:
+    """The nodes that are busy, or that Slurm would not give us."""
+    found = {}
+    if cluster.slurm:
+        in_slurm = cluster.slurm.nodes()
+        found = {n.name: refusal for n in nodes if (refusal := _refusal(in_slurm.get(n.name)))}
+    return found | {name: Unavailable(why) for name, why in why_busy(cluster, nodes).items()}
 
 
-def _refusal(record: Record | None) -> str:
-    if record is None:
-        return "it has not joined Slurm"
-    if record.is_drained:
-        return f"it is drained: {record.reason}"
-    is_idle = record.state.startswith("idle") and not _UNAVAILABLE.search(record.state)
-    return "" if is_idle else f"Slurm has it as {record.state}"
+def _refusal(node: SlurmNode | None) -> Unavailable | None:
+    if node is None:
+        return Unavailable("it has not joined Slurm")
+    if node.is_drained:
+        return Unavailable(f"it is drained: {node.reason.text}", is_drained=True)
+    return None if node.states <= _FREE else Unavailable(f"Slurm has it as {node.label}")
 
 
 def _keep(output: str, file: Path) -> str:
-    """Gives the path, or nothing on a full disk: the verdict matters more."""
+    """Return the file's path, or nothing on a full disk, which must not cost the verdict."""
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(output, encoding="utf-8")

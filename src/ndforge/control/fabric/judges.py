@@ -6,7 +6,7 @@ from statistics import median
 
 from ndforge.catalogue import Size
 from ndforge.control.fabric.runs import Run
-from ndforge.control.fabric.stage_result import Standing
+from ndforge.control.fabric.stage_result import StageResult
 from ndforge.control.fabric.stages import Stage
 from ndforge.control.fabric.thresholds import KEEPING_UP
 from ndforge.words import counted, listed
@@ -19,15 +19,17 @@ _SHARED_CAUSE = "drain nothing yet: check what they share, such as the image and
 _THE_SWITCHES = "look at `ndforge-node rails` during a job, and ask Azure support about the fabric"
 
 
-def judge(standing: Standing, size: Size) -> Iterator[Finding]:
-    culprits = [node for node in standing.suspects if standing.is_culprit(node)]
-    yield from (blame(standing, node) for node in culprits)
-    yield from undecided(standing, [node for node in standing.suspects if node not in culprits])
-    if standing.good:
-        yield _sum_up(standing, size)
-        yield from _near_misses(standing)
-        yield from lapses(standing, standing.runs)
-    yield from _warnings(standing)
+def judge(stage_result: StageResult, size: Size) -> Iterator[Finding]:
+    culprits = [node for node in stage_result.suspects if stage_result.is_culprit(node)]
+    yield from (blame(stage_result, node) for node in culprits)
+    yield from undecided(
+        stage_result, [node for node in stage_result.suspects if node not in culprits]
+    )
+    if stage_result.good:
+        yield _sum_up(stage_result, size)
+        yield from _near_misses(stage_result)
+        yield from lapses(stage_result, stage_result.runs)
+    yield from _warnings(stage_result)
 
 
 def repair(node: str, action: Action) -> str:
@@ -38,33 +40,37 @@ def repair(node: str, action: Action) -> str:
     return f"{remedy}; under Slurm, `ndforge node drain {node}` keeps jobs off it meanwhile"
 
 
-def blame(standing: Standing, node: str) -> Finding:
-    faults = (f for run in standing.runs_of(node) for f in run.faults if f.subject == node)
+def blame(stage_result: StageResult, node: str) -> Finding:
+    faults = (f for run in stage_result.runs_of(node) for f in run.faults if f.subject == node)
     if fault := next(faults, None):
         fix = f"{fault.fix}; {repair(node, Action.REBOOT)}"
         return replace(fault, fix=fix, action=Action.REBOOT)
-    runs = standing.evidence(node)
+    runs = stage_result.evidence(node)
     partners = list(dict.fromkeys(other for run in runs for other in run.nodes if other != node))
     company = f"with good nodes ({listed(partners)})" if partners else "alone"
     if any(run.wrong for run in runs):
         message = f"some of its sums are wrong {company}"
         return failed("nccl-wrong", node, message, Action.REPLACE, repair(node, Action.REPLACE))
     if speeds := [run.gbs for run in runs if run.gbs is not None]:
-        message = f"it reaches {max(speeds):.0f} GB/s {company}, {_shortfall(standing)}"
+        message = f"it reaches {max(speeds):.0f} GB/s {company}, {_shortfall(stage_result)}"
         return failed("nccl-bandwidth", node, message, Action.REBOOT, repair(node, Action.REBOOT))
     return _test_error(node, f"the test breaks when it runs {company}", runs)
 
 
-def undecided(standing: Standing, nodes: Sequence[str]) -> Iterator[Finding]:
-    """For suspects that cannot be blamed one by one: a finding for each kind of trouble."""
-    subject, among = standing.stage.label, set(nodes)
-    runs = [run for run in standing.runs if among.intersection(run.nodes)]
+def undecided(stage_result: StageResult, nodes: Sequence[str]) -> Iterator[Finding]:
+    """Report each kind of trouble among the suspects that cannot be blamed one by one."""
+    subject, among = stage_result.stage.label, set(nodes)
+    runs = [run for run in stage_result.runs if among.intersection(run.nodes)]
     # A run with a culprit in it says nothing of the others.
-    runs = [run for run in runs if not any(map(standing.is_culprit, run.nodes))]
+    runs = [run for run in runs if not any(map(stage_result.is_culprit, run.nodes))]
 
     def who(some: Sequence[Run]) -> str:
         names = [node for node in nodes if any(node in run.nodes for run in some)]
-        return f"all {len(names)} nodes" if len(names) == len(standing.nodes) > 2 else listed(names)
+        return (
+            f"all {len(names)} nodes"
+            if len(names) == len(stage_result.nodes) > 2
+            else listed(names)
+        )
 
     if faulty := [run for run in runs if run.faults]:
         fault = faulty[0].faults[0]
@@ -72,12 +78,14 @@ def undecided(standing: Standing, nodes: Sequence[str]) -> Iterator[Finding]:
         yield failed(fault.id, subject, message, Action.IGNORE, f"{_SHARED_CAUSE}; {fault.fix}")
     if wrong := [run for run in runs if run.wrong]:
         message = f"some sums are wrong on {who(wrong)}; cannot tell which node is at fault"
-        yield failed("nccl-wrong", subject, message, Action.IGNORE, _way_forward(standing, nodes))
+        yield failed(
+            "nccl-wrong", subject, message, Action.IGNORE, _way_forward(stage_result, nodes)
+        )
     if slow := [run for run in runs if run.is_sound]:
         speed = median(run.gbs or 0 for run in slow)
-        message = f"{speed:.0f} GB/s on {who(slow)}, {_shortfall(standing)}"
+        message = f"{speed:.0f} GB/s on {who(slow)}, {_shortfall(stage_result)}"
         message += "; cannot tell which node is slow, if any one is"
-        fix = _way_forward(standing, nodes)
+        fix = _way_forward(stage_result, nodes)
         yield failed("nccl-bandwidth", subject, message, Action.IGNORE, fix)
     if broken := [run for run in runs if run.error and not run.faults]:
         yield _test_error(subject, f"the test breaks on {who(broken)}", broken)
@@ -86,11 +94,11 @@ def undecided(standing: Standing, nodes: Sequence[str]) -> Iterator[Finding]:
         yield unknown("nccl-bandwidth", subject, message, "run `ndforge verify` on them again")
 
 
-def lapses(standing: Standing, runs: Sequence[Run]) -> Iterator[Finding]:
-    """Those of `runs` that are bad, though other runs have cleared all their nodes."""
-    good, subject = set(standing.good), standing.stage.label
+def lapses(stage_result: StageResult, runs: Sequence[Run]) -> Iterator[Finding]:
+    """Report the bad ones among `runs`, although other runs have cleared all their nodes."""
+    good, subject = set(stage_result.good), stage_result.stage.label
     for run in runs:
-        if standing.passes(run) or not good.issuperset(run.nodes):
+        if stage_result.passes(run) or not good.issuperset(run.nodes):
             continue
         names, again = listed(run.nodes), f"run `ndforge verify` on them again{_see(run)}"
         if run.wrong or run.faults:
@@ -99,59 +107,66 @@ def lapses(standing: Standing, runs: Sequence[Run]) -> Iterator[Finding]:
             yield failed(kind, subject, f"in one run of {names}: {what}", Action.IGNORE, again)
         elif run.error:
             yield warned("nccl-error", subject, f"one run of {names} broke: {run.error}", again)
-        elif standing.stage is Stage.PAIRS:
+        elif stage_result.stage is Stage.PAIRS:
             message = f"{names} reached {run.gbs:.0f} GB/s together, but each keeps up with another"
             yield warned("nccl-bandwidth", subject, message, f"if it repeats, {_THE_SWITCHES}")
 
 
-def _sum_up(standing: Standing, size: Size) -> Finding:
-    subject, marks = standing.stage.label, standing.marks
-    count = counted(len(standing.good))
-    if standing.stage is Stage.ALONE and size.gpus == 1:
+def _sum_up(stage_result: StageResult, size: Size) -> Finding:
+    subject, thresholds = stage_result.stage.label, stage_result.thresholds
+    count = counted(len(stage_result.good))
+    if stage_result.stage is Stage.ALONE and size.gpus == 1:
         return passed("nccl-bandwidth", subject, f"it runs on {count}; one GPU has no link to time")
-    measured = f"{standing.typical:.0f} GB/s on {count}"
-    if not marks.faulty:
+    measured = f"{stage_result.typical:.0f} GB/s on {count}"
+    if not thresholds.faulty:
         message = f"{measured}, but no pass mark is known for {size.name}"
         return unknown(NO_MARK, subject, message, "if that is right, pass --save-baseline")
-    message = f"{measured}, {marks.healthy:.0f} or more expected"
-    if standing.is_marginal:
+    message = f"{measured}, {thresholds.healthy:.0f} or more expected"
+    if stage_result.is_marginal:
         message += "; cannot tell which node is slow, if any one is"
-        return warned("nccl-bandwidth", subject, message, _way_forward(standing, standing.good))
+        return warned(
+            "nccl-bandwidth", subject, message, _way_forward(stage_result, stage_result.good)
+        )
     return passed("nccl-bandwidth", subject, message)
 
 
-def _near_misses(standing: Standing) -> Iterator[Finding]:
-    for node in standing.good if standing.stage is Stage.ALONE else ():
-        if (best := standing.best[node]) < (mark := standing.marks.faulty):
+def _near_misses(stage_result: StageResult) -> Iterator[Finding]:
+    for node in stage_result.good if stage_result.stage is Stage.ALONE else ():
+        if (best := stage_result.best[node]) < (mark := stage_result.thresholds.faulty):
             message = f"it reaches {best:.0f} GB/s alone, just under {mark:.0f}"
             fix = f"if it repeats, try `ndforge node reboot {node}`"
-            yield warned("nccl-bandwidth", node, f"{message} ({standing.marks.basis})", fix)
+            yield warned(
+                "nccl-bandwidth", node, f"{message} ({stage_result.thresholds.basis})", fix
+            )
 
 
-def _warnings(standing: Standing) -> Iterator[Finding]:
-    """One of each id, as a setting that draws a warning draws it on every node."""
-    notes = [note for run in standing.runs if run.is_sound for note in run.notes]
+def _warnings(stage_result: StageResult) -> Iterator[Finding]:
+    """Report one warning of each id, as a setting that draws one does so on every node."""
+    notes = [note for run in stage_result.runs if run.is_sound for note in run.notes]
     for finding_id in dict.fromkeys(note.id for note in notes):
         alike = [note for note in notes if note.id == finding_id]
         names = listed(dict.fromkeys(note.subject for note in alike))
         message = f"{alike[0].message}, on {names}"
-        yield replace(alike[0], status=Status.WARN, subject=standing.stage.label, message=message)
+        yield replace(
+            alike[0], status=Status.WARN, subject=stage_result.stage.label, message=message
+        )
 
 
-def _shortfall(standing: Standing) -> str:
-    if standing.is_slow_throughout or standing.marks.faulty >= standing.line:
-        return f"under {standing.marks.faulty:.0f} ({standing.marks.basis})"
-    return f"under {standing.line:.0f} ({KEEPING_UP:.0%} of the others' {standing.typical:.0f})"
+def _shortfall(stage_result: StageResult) -> str:
+    thresholds, limit = stage_result.thresholds, stage_result.slow_under
+    if stage_result.is_slow_throughout or thresholds.faulty >= limit:
+        return f"under {thresholds.faulty:.0f} ({thresholds.basis})"
+    return f"under {limit:.0f} ({KEEPING_UP:.0%} of the others' {stage_result.typical:.0f})"
 
 
-def _way_forward(standing: Standing, nodes: Sequence[str]) -> str:
-    if standing.stage is Stage.TOGETHER:
+def _way_forward(stage_result: StageResult, nodes: Sequence[str]) -> str:
+    if stage_result.stage is Stage.TOGETHER:
         return f"the pairs are fine, so {_THE_SWITCHES}"
-    if standing.stage is Stage.RACKS:
+    if stage_result.stage is Stage.RACKS:
         return "check nvidia-imex on these nodes, then run `ndforge verify` on half of them"
-    if standing.stage is Stage.PAIRS and len(standing.nodes) == 2:
+    if stage_result.stage is Stage.PAIRS and len(stage_result.nodes) == 2:
         return "it takes a third node to tell; compare `ndforge node logs` of the two"
-    if len(nodes) < len(standing.nodes) and standing.good:
+    if len(nodes) < len(stage_result.nodes) and stage_result.good:
         return "run `ndforge verify` again on these and as many good nodes"
     return _SHARED_CAUSE
 

@@ -4,12 +4,14 @@ import contextlib
 import secrets
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from ndforge.control.cluster import Cluster
 from ndforge.control.fabric import peers, rounds
-from ndforge.control.fabric.rounds import Task
+from ndforge.control.fabric.rounds import RunRound, Task
 from ndforge.control.fabric.stages import LOAD_MPI, Group
 from ndforge.control.inventory import Machine, Node
+from ndforge.control.ports import Order
 
 # Started by its full path, mpirun finds its daemon in the same place on the other nodes. Docker's
 # bridge has one address on all of them, so it is kept to eth0.
@@ -32,10 +34,22 @@ launch() {{
 """
 
 
+@dataclass(frozen=True)
+class KillRanks(Order):
+    """End every process that has this variable, as a signal to mpirun alone can leave ranks."""
+
+    assignment: str
+    seconds = 20
+
+    @property
+    def script(self) -> str:
+        return f"grep -lszx {self.assignment} /proc/[0-9]*/environ | cut -d/ -f3 | xargs -r kill"
+
+
 class Mpirun:
     def __init__(self, cluster: Cluster, nodes: Sequence[Node]) -> None:
         self._cluster, self._nodes = cluster, nodes
-        # Better not a node: one that crashed would take the others' results with it.
+        # The head is safer than a node, whose crash would lose the others' results too.
         self._conductor: Machine = cluster.inventory.head or nodes[0]
         self._mark = f"NDFORGE_VERIFY={secrets.token_hex(8)}"
 
@@ -52,12 +66,10 @@ class Mpirun:
             mark=self._mark,
             admin=shlex.quote(self._cluster.inventory.admin),
         )
-        return rounds.run_all(self._cluster, self._conductor, launch, task, groups)
+        return rounds.run(self._cluster, self._conductor, RunRound(task, groups, launch))
 
     def stop(self) -> None:
-        """End every process that has our variable. A signal to mpirun alone can leave ranks."""
-        ours = f"grep -lszx {self._mark} /proc/[0-9]*/environ | cut -d/ -f3"
-        self._cluster.ssh.each(self._nodes, f"{ours} | xargs -r kill", seconds=20, root=True)
+        self._cluster.ask_each(self._nodes, KillRanks(self._mark))
 
 
 @contextlib.contextmanager

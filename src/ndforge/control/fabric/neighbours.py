@@ -6,14 +6,13 @@ from itertools import chain, zip_longest
 
 from ndforge.control.cluster import Cluster
 from ndforge.control.fabric import judges, reservation, uniformity
-from ndforge.control.fabric.baselines import Baseline, Baselines
-from ndforge.control.fabric.bench import bench_of, new_folder, why_busy, why_unavailable
+from ndforge.control.fabric.baselines import Baseline, Baselines, key_of
+from ndforge.control.fabric.bench import bench_of, new_folder, unavailable, why_busy
 from ndforge.control.fabric.isolation import Trial
-from ndforge.control.fabric.stage_result import Standing
+from ndforge.control.fabric.stage_result import StageResult
 from ndforge.control.fabric.stages import Stage
 from ndforge.control.inventory import Node
 from ndforge.control.probe import probe
-from ndforge.operate.verify.baseline_saving import key_of
 from ndforge.words import listed
 from ndforge_node.checks.outcomes import passed, unknown, warned
 from ndforge_node.findings import Finding, Status
@@ -24,7 +23,7 @@ _SPARE_NEIGHBOURS = 2  # a pair that shows how fast good nodes are
 def against_neighbours(
     cluster: Cluster, nodes: Sequence[Node], *, baseline: Baseline | None = None
 ) -> list[Finding]:
-    """At least one finding for each node, with its name as the subject.
+    """Test the nodes, and return at least one finding for each, with its name as the subject.
 
     The nodes have passed their gate. Under Slurm they take no user's job meanwhile, and a drained
     one stays drained for the same reason. `baseline` is used whatever its image and driver.
@@ -34,7 +33,7 @@ def against_neighbours(
         reservation.clear_leftovers(cluster.slurm, given)
     others = [node for node in cluster.inventory.nodes if node.name not in given]
     readings = probe(cluster, [*nodes, *others])
-    others = [node for node in others if uniformity.passes_its_gate(readings[node.name])]
+    others = [node for node in others if readings[node.name].passes_its_gate]
     traits = uniformity.of_fabric([*others, *nodes], readings, cluster.inventory.size)
     strays = [f for trait in traits for f in uniformity.judge(trait) if f.status is Status.FAIL]
     findings = [each for each in strays if each.subject in given]
@@ -45,7 +44,7 @@ def against_neighbours(
         return findings
     neighbours = _choose(cluster, subjects, [node for node in others if node.name not in out])
     key = key_of(cluster.inventory.size, subjects, readings)
-    stored = baseline or (Baselines().load(key.id) if key else None)
+    stored = baseline or Baselines(cluster.baselines_folder).find(key)
     return [*findings, *_test(cluster, subjects, neighbours, stored, baseline is not None)]
 
 
@@ -61,78 +60,84 @@ def _test(
     with bench_of(cluster, everyone, new_folder(cluster), held=_drains(cluster, names)) as bench:
         ready = [node.name for node in bench.nodes]
         trial = Trial(size, bench.measure, baseline)
-        standings = trial.up_to_pairs(ready, names) if set(ready) & set(names) else []
+        stage_results = trial.up_to_pairs(ready, names) if set(ready) & set(names) else []
     has_fabric = size.rdma and len(cluster.inventory.nodes) > 1
     for name in names:
         if name in ready:
-            yield from judge(name, standings, names, has_fabric, is_upgrade=is_upgrade)
+            yield from judge(name, stage_results, names, has_fabric, is_upgrade=is_upgrade)
         else:
             yield _untested(name, "a job has started on it")
 
 
 def judge(
     node: str,
-    standings: Sequence[Standing],
+    stage_results: Sequence[StageResult],
     subjects: Sequence[str],
     has_fabric: bool,
     *,
     is_upgrade: bool = False,
 ) -> Iterator[Finding]:
-    for standing in standings:
-        if standing.is_culprit(node):
-            yield judges.blame(standing, node)
+    for stage_result in stage_results:
+        if stage_result.is_culprit(node):
+            yield judges.blame(stage_result, node)
             return
-        if node in standing.suspects:
+        if node in stage_result.suspects:
             # Where only canaries are slow, it is their image, whichever of them it may be.
-            is_ours = is_upgrade and set(standing.suspects) <= set(subjects)
-            for finding in judges.undecided(standing, [node]):
-                stands = is_ours or standing.is_exposed(node) or finding.status is not Status.FAIL
+            is_ours = is_upgrade and set(stage_result.suspects) <= set(subjects)
+            for finding in judges.undecided(stage_result, [node]):
+                stands = (
+                    is_ours or stage_result.is_exposed(node) or finding.status is not Status.FAIL
+                )
                 status = finding.status if stands else Status.UNKNOWN
                 yield replace(finding, subject=node, status=status)
             return
-        yield _cleared(standing, node)
-        lapses = judges.lapses(standing, standing.runs_of(node))
+        yield _cleared(stage_result, node)
+        lapses = judges.lapses(stage_result, stage_result.runs_of(node))
         yield from (replace(each, subject=node) for each in lapses)
-    if has_fabric and standings[-1].stage is not Stage.PAIRS:
+    if has_fabric and stage_results[-1].stage is not Stage.PAIRS:
         yield _untested(node, "no good neighbour is idle, so its fabric was not tried")
 
 
-def _cleared(standing: Standing, node: str) -> Finding:
-    best = max(filter(standing.passes, standing.runs_of(node)), key=lambda run: run.gbs or 0)
+def _cleared(stage_result: StageResult, node: str) -> Finding:
+    best = max(
+        filter(stage_result.passes, stage_result.runs_of(node)), key=lambda run: run.gbs or 0
+    )
     partners = listed(other for other in best.nodes if other != node)
     measured = f"it reaches {best.gbs:.0f} GB/s {f'with {partners}' if partners else 'alone'}"
     if not best.gbs:
         return passed("nccl-bandwidth", node, "the test runs; one GPU has no link to time")
-    if not standing.marks.faulty:
-        if len(standing.good) > 1:
+    if not stage_result.thresholds.faulty:
+        if len(stage_result.good) > 1:
             return passed("nccl-bandwidth", node, f"{measured}, as its neighbours do")
         fix = "if that is right, run `ndforge verify --save-baseline`"
         return warned(judges.NO_MARK, node, f"{measured}, but no pass mark is known", fix)
-    message = f"{measured}, {standing.marks.healthy:.0f} or more expected"
-    if best.gbs < standing.marks.healthy:
+    message = f"{measured}, {stage_result.thresholds.healthy:.0f} or more expected"
+    if best.gbs < stage_result.thresholds.healthy:
         return warned("nccl-bandwidth", node, message, "`ndforge verify` compares it with all")
     return passed("nccl-bandwidth", node, message)
 
 
 def _choose(cluster: Cluster, subjects: Sequence[Node], others: Sequence[Node]) -> list[Node]:
-    """Those with the subjects' image first: NCCL refuses a peer of another release."""
-    unavailable = why_unavailable(cluster, others) if others else {}
-    idle = [node for node in others if node.name not in unavailable]
+    """Choose idle nodes, first those with the subjects' image: NCCL refuses another release."""
+    taken = unavailable(cluster, others) if others else {}
+    idle = [node for node in others if node.name not in taken]
     images = {node.image for node in subjects}
     idle.sort(key=lambda node: node.image not in images)
     return idle[: len(subjects) + _SPARE_NEIGHBOURS]
 
 
 def _line_up(subjects: Sequence[Node], neighbours: Sequence[Node]) -> list[Node]:
-    """Each subject beside a neighbour, unless only the other subjects have its image."""
+    """Put each subject beside a neighbour, unless only the other subjects have its image."""
     if not neighbours or neighbours[0].image not in {node.image for node in subjects}:
         return [*subjects, *neighbours]
     return [node for node in chain.from_iterable(zip_longest(subjects, neighbours)) if node]
 
 
 def _drains(cluster: Cluster, names: Sequence[str]) -> dict[str, str]:
-    records = cluster.slurm.nodes() if cluster.slurm else {}
-    return {n: record.reason for n, record in records.items() if n in names and record.is_drained}
+    in_slurm = cluster.slurm_nodes().values()
+    return {
+        each.name: each.reason.text for each in in_slurm if each.name in names and each.is_drained
+    }
 
 
 def _untested(name: str, why: str) -> Finding:

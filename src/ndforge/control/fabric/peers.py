@@ -3,24 +3,24 @@
 import io
 import re
 import shlex
-import subprocess
 import tarfile
-import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from ipaddress import ip_network
-from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Machine
-from ndforge.operate.access.reply import Reply
+from ndforge.control.ports import Answer, Failure, Order, Request
 from ndforge.words import grouped
 
 FOLDER = "/etc/ndforge/peers"
 
 _HOST_KEY = re.compile(r"^ssh-ed25519 [\w+/=]+", re.MULTILINE)
 _PRIVATE_KEY = re.compile(r"-----BEGIN OPENSSH.*?END OPENSSH PRIVATE KEY-----\n", re.DOTALL)
-_ASK = f"cat /etc/ssh/ssh_host_ed25519_key.pub && {{ cat {FOLDER}/key 2>/dev/null || true; }}"
 # The files come on stdin, so that the key is in no process's arguments.
 _INSTALL = f"""\
 set -e
@@ -45,65 +45,90 @@ Match localuser {{admin}} exec "ssh-keygen -F '%h' -f {FOLDER}/known_hosts"
 """
 
 
+@dataclass(frozen=True)
+class Keys:
+    host_key: str | None
+    private_key: str | None = field(repr=False)  # the peers' key, if the machine has it already
+
+
+@dataclass(frozen=True)
+class ReadKeys(Request[Keys]):
+    script = f"cat /etc/ssh/ssh_host_ed25519_key.pub && {{ cat {FOLDER}/key 2>/dev/null || true; }}"
+    as_root = True
+
+    def parse(self, output: bytes) -> Keys:
+        text = output.decode(errors="replace")
+        host, private = _HOST_KEY.search(text), _PRIVATE_KEY.search(text)
+        return Keys(host[0] if host else None, private[0] if private else None)
+
+
+@dataclass(frozen=True)
+class InstallKeys(Order):
+    admin: str
+    files: Mapping[str, str] = field(repr=False)
+
+    @property
+    def script(self) -> str:
+        return f"admin={shlex.quote(self.admin)}\n{_INSTALL}"
+
+    @property
+    def stdin(self) -> bytes:
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w") as archive:
+            for name, text in self.files.items():
+                member = tarfile.TarInfo(name)
+                member.size, member.mode = len(text.encode()), 0o600 if name == "key" else 0o644
+                archive.addfile(member, io.BytesIO(text.encode()))
+        return buffer.getvalue()
+
+
 def introduce(
     cluster: Cluster, machines: Sequence[Machine], files: Mapping[str, str] | None = None
 ) -> None:
-    """`files`, by name, are put beside the key. A key that is in use already is kept."""
-    answers = _all_ok(cluster.ssh.each(machines, _ASK, root=True))
+    """Give the machines one key and each other's host keys. A key that is in use already is kept.
+
+    `files`, by name, are put beside the key.
+    """
+    keys = _ask_all(cluster, machines, ReadKeys())
     hosts = [
-        f"{name} {key}\n"
+        f"{name} {host_key}\n"
         for machine in machines
-        for key in _HOST_KEY.findall(answers[machine.name])[:1]
+        if (host_key := keys[machine.name].host_key)
         for name in (machine.name, machine.address)
     ]
-    kept = (key for text in answers.values() for key in _PRIVATE_KEY.findall(text))
-    private, public = _key_pair(next(kept, None))
+    private = next((it.private_key for it in keys.values() if it.private_key), None) or _new_key()
     near = sorted({str(ip_network(f"{each.address}/16", strict=False)) for each in machines})
     admin = cluster.inventory.admin
-    archive = _archive(
-        {
-            **(files or {}),
-            "key": private,
-            "authorized_key": f'from="{",".join(near)}" {public}',
-            "new_hosts": "".join(hosts),
-            "ssh_config": _SSH_CONFIG.format(admin=admin),
-        }
-    )
-    script = f"admin={shlex.quote(admin)}\n{_INSTALL}"
+    own_files = {
+        "key": private,
+        "authorized_key": f'from="{",".join(near)}" {_public_half(private)} ndforge-peers\n',
+        "new_hosts": "".join(hosts),
+        "ssh_config": _SSH_CONFIG.format(admin=admin),
+    }
     # The first goes alone: on a shared home it writes the line that the others would race to add.
     for batch in (machines[:1], machines[1:]):
-        _all_ok(cluster.ssh.each(batch, script, stdin=archive, root=True))
+        _ask_all(cluster, batch, InstallKeys(admin, {**(files or {}), **own_files}))
 
 
-def _key_pair(private: str | None) -> tuple[str, str]:
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "key"
-        if private:
-            file.touch(mode=0o600)
-            file.write_text(private)
-        else:
-            _keygen("-q", "-t", "ed25519", "-N", "", "-C", "ndforge-peers", "-f", str(file))
-        return file.read_text(), _keygen("-y", "-f", str(file))
+def _new_key() -> str:
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH
+    return Ed25519PrivateKey.generate().private_bytes(*form, serialization.NoEncryption()).decode()
 
 
-def _keygen(*arguments: str) -> str:
-    return subprocess.check_output(["ssh-keygen", *arguments], stdin=subprocess.DEVNULL, text=True)
+def _public_half(private: str) -> str:
+    key = serialization.load_ssh_private_key(private.encode(), password=None).public_key()
+    form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    return key.public_bytes(*form).decode()
 
 
-def _archive(files: Mapping[str, str]) -> bytes:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, text in files.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(text.encode()), 0o600 if name == "key" else 0o644
-            archive.addfile(member, io.BytesIO(text.encode()))
-    return buffer.getvalue()
-
-
-def _all_ok(replies: Mapping[str, Reply]) -> dict[str, str]:
-    if problems := grouped({name: reply.problem for name, reply in replies.items()}):
+def _ask_all(
+    cluster: Cluster, machines: Sequence[Machine], request: Request[Answer]
+) -> dict[str, Answer]:
+    answers = cluster.ask_each(machines, request)
+    if failed := {name: it.problem for name, it in answers.items() if isinstance(it, Failure)}:
+        problems = grouped(failed)
         raise UnreachableError(
             "; ".join(f"{names} cannot be set up for mpirun: {why}" for why, names in problems),
             fix="see `ndforge status`, and name only nodes that answer",
         )
-    return {name: reply.text for name, reply in replies.items()}
+    return {name: it for name, it in answers.items() if not isinstance(it, Failure)}

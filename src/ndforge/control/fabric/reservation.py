@@ -10,17 +10,19 @@ import re
 import secrets
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from ndforge.control import node_names
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.fabric import rounds
-from ndforge.control.fabric.rounds import Task
+from ndforge.control.fabric.rounds import RunRound, Task
 from ndforge.control.fabric.stages import Group
+from ndforge.control.ports import Order, Request
 from ndforge.control.slurm import Slurm
 
 _FOR_IDLE_NODES, _FOR_DRAINED_NODES = "ndforge-verify-", "ndforge-repair-"
-# It ends so long after a round. PURGE_COMP would do that too, but leaves the nodes marked reserved.
+# A reservation ends this long after a round. PURGE_COMP would leave the nodes marked as reserved.
 _IDLE_MINUTES = 3
 _SECONDS_TO_GET_NODES = 90
 _LISTED = re.compile(rf"ReservationName=({_FOR_DRAINED_NODES}\w+) .*?\bNodes=(\S+)")
@@ -65,23 +67,73 @@ done
 """
 
 
+@dataclass(frozen=True)
+class Reserve(Order):
+    name: str
+    nodes: Sequence[str]
+
+    @property
+    def script(self) -> str:
+        return (
+            f"scontrol create reservation ReservationName={self.name} Users=root StartTime=now "
+            f"Duration={_IDLE_MINUTES} Nodes={shlex.quote(','.join(self.nodes))} "
+            "Flags=IGNORE_JOBS,STATIC_ALLOC"
+        )
+
+
+@dataclass(frozen=True)
+class EndReservation(Order):
+    """Drain the held nodes again, cancel the tests, and delete the reservation."""
+
+    name: str
+    held: Mapping[str, str]
+
+    @property
+    def script(self) -> str:
+        drain = shlex.join(["set_held", "DRAIN", *self.held])
+        return f"{_define_set_held(self.held)}{drain}\n{_END.format(name=self.name)}"
+
+
+@dataclass(frozen=True)
+class ListRepairReservations(Request[dict[str, set[str]]]):
+    """Ask for the nodes of each reservation that tests drained nodes, by its name."""
+
+    script = "scontrol --oneliner show reservation"
+    as_root = True
+
+    def parse(self, output: bytes) -> dict[str, set[str]]:
+        listed = _LISTED.findall(output.decode(errors="replace"))
+        return {name: set(node_names.expand(members)) for name, members in listed}
+
+
+@dataclass(frozen=True)
+class EndLeftover(Order):
+    """Delete the reservation of an interrupted run, and wait for its tests to end."""
+
+    name: str
+
+    @property
+    def script(self) -> str:
+        gone = f'[ "$(squeue --noheader --name={self.name})" ] || break'
+        return f"{_END.format(name=self.name)}for try in $(seq 30); do {gone}; sleep 0.3; done"
+
+
+def _define_set_held(held: Mapping[str, str]) -> str:
+    reasons = (f"[{shlex.quote(name)}]={shlex.quote(why)}" for name, why in held.items())
+    return _SET_HELD.format(reasons=" ".join(reasons))
+
+
 class Reservation:
     """`held` gives the reason of each node that is drained, and is to stay so."""
 
     def __init__(self, cluster: Cluster, slurm: Slurm, held: Mapping[str, str]) -> None:
         self.name = (_FOR_DRAINED_NODES if held else _FOR_IDLE_NODES) + secrets.token_hex(4)
         self._cluster, self._slurm, self._held = cluster, slurm, held
-        reasons = " ".join(f"[{shlex.quote(n)}]={shlex.quote(why)}" for n, why in held.items())
-        self._set_held = _SET_HELD.format(reasons=reasons)
 
     def begin(self, nodes: Sequence[str]) -> list[str]:
-        """Gives the nodes that no job has taken since they were found idle."""
-        self._slurm.run(
-            *("scontrol", "create", "reservation", f"ReservationName={self.name}", "Users=root"),
-            *("StartTime=now", f"Duration={_IDLE_MINUTES}", f"Nodes={','.join(nodes)}"),
-            "Flags=IGNORE_JOBS,STATIC_ALLOC",
-        )
-        taken = {node for job in self._slurm.jobs() for node in job.nodes}
+        """Reserve the nodes, and return those that no job has taken since they were found idle."""
+        self._slurm.ask(Reserve(self.name, nodes))
+        taken = self._slurm.jobs_by_node()
         return [node for node in nodes if node not in taken]
 
     def run(self, task: Task, groups: Sequence[Group]) -> list[str]:
@@ -95,17 +147,17 @@ class Reservation:
         launch = _LAUNCH.format(
             name=self.name, options=shlex.join(options), ranks=task.ranks_per_node
         )
-        script = f"{self._end_in(minutes + _IDLE_MINUTES)} || exit\n{self._set_held}{launch}"
-        head, shorten = self._cluster.head(), self._end_in(_IDLE_MINUTES)
-        return rounds.run_all(self._cluster, head, script, task, groups, afterwards=shorten)
+        extend, shorten = self._end_in(minutes + _IDLE_MINUTES), self._end_in(_IDLE_MINUTES)
+        script = f"{extend} || exit\n{_define_set_held(self._held)}{launch}"
+        request = RunRound(task, groups, script, afterwards=shorten)
+        return rounds.run(self._cluster, self._cluster.head(), request)
 
     def end(self) -> None:
-        drain = shlex.join(["set_held", "DRAIN", *self._held])
-        script = f"{self._set_held}{drain}\n{_END.format(name=self.name)}"
-        reply = self._cluster.ssh.run(self._cluster.head(), script, root=True)
-        if not reply.ok:
+        if failure := self._cluster.ask(
+            self._cluster.head(), EndReservation(self.name, self._held)
+        ):
             self._cluster.say(
-                f"The reservation {self.name} is left to end by itself: {reply.problem}"
+                f"The reservation {self.name} is left to end by itself: {failure.problem}"
             )
 
     def _end_in(self, minutes: int) -> str:
@@ -126,11 +178,7 @@ def reserved(
 
 def clear_leftovers(slurm: Slurm, nodes: Sequence[str]) -> None:
     """End the tests of an interrupted repair of these nodes, which would block the next."""
-    for name, members in _LISTED.findall(
-        slurm.run("scontrol", "--oneliner", "show", "reservation")
-    ):
-        if set(nodes) & set(node_names.expand(members)):
-            gone = f'[ "$(squeue --noheader --name={name})" ] || break'
-            wait = f"for try in $(seq 30); do {gone}; sleep 0.3; done"
+    for name, members in slurm.ask(ListRepairReservations()).items():
+        if members.intersection(nodes):
             with contextlib.suppress(UnreachableError):  # the new reservation will say so
-                slurm.run("bash", "-c", _END.format(name=name) + wait)
+                slurm.ask(EndLeftover(name))

@@ -11,6 +11,7 @@ from ndforge.control.errors import UnreachableError
 from ndforge.control.fabric.runs import TIMED_OUT
 from ndforge.control.fabric.stages import Group
 from ndforge.control.inventory import Machine
+from ndforge.control.ports import Failure, Request
 from ndforge.diagnose.readers.nccl_log import TELLING
 
 _STARTED = "ndforge-started"
@@ -45,44 +46,58 @@ class Task:
 
 class Launcher(Protocol):
     def run(self, task: Task, groups: Sequence[Group]) -> list[str]:
-        """What each group printed. All run at once."""
+        """Run the task on all groups at once, and return what each printed."""
 
 
-def run_all(
-    cluster: Cluster,
-    conductor: Machine,
-    launch: str,
-    task: Task,
-    groups: Sequence[Group],
-    *,
-    afterwards: str = "",
-) -> list[str]:
-    """`launch` is bash that defines a function of that name, which takes a group's nodes.
+@dataclass(frozen=True)
+class RunRound(Request[list[str]]):
+    """Run the task on all groups at once, and return what each group printed.
 
-    It may use `$task`, and `limited COMMAND...`. Every rank prints a line as it starts.
+    `launch` is bash that defines a function of that name, which takes a group's nodes. It may use
+    `$task` and `limited COMMAND...`. Every rank prints a line as it starts.
     """
-    script = f"""\
+
+    task: Task
+    groups: Sequence[Group]
+    launch: str
+    afterwards: str = ""
+    as_root = True
+
+    @property
+    def seconds(self) -> float:
+        return self.task.patience + _SECONDS_TO_DIE + _SECONDS_TO_ANSWER
+
+    @property
+    def script(self) -> str:
+        return f"""\
 trap '' HUP
 work=$(mktemp -d) && cd /tmp || exit
 trap 'rm -rf "$work"' EXIT
-task={shlex.quote(_timed(task))}
-limited() {{ {_limited('"$@"', task.patience)}; }}
-{launch}
-groups=({shlex.join(" ".join(group) for group in groups)})
+task={shlex.quote(_timed(self.task))}
+limited() {{ {_limited('"$@"', self.task.patience)}; }}
+{self.launch}
+groups=({shlex.join(" ".join(group) for group in self.groups)})
 for run in "${{!groups[@]}}"; do
   launch ${{groups[run]}} </dev/null 2>&1 | awk {shlex.quote(_FILTER)} >"$work/$run" &
 done
 wait
-{afterwards}
+{self.afterwards}
 for run in "${{!groups[@]}}"; do echo "==> run $run <=="; cat "$work/$run"; done
 """
-    seconds = task.patience + _SECONDS_TO_DIE + _SECONDS_TO_ANSWER
-    reply = cluster.ssh.run(conductor, script, seconds=seconds, root=True)
-    _, *outputs = _HEADING.split(reply.text)
-    if not reply.ok or len(outputs) != len(groups):
+
+    def parse(self, output: bytes) -> list[str]:
+        _, *outputs = _HEADING.split(output.decode(errors="replace"))
+        if len(outputs) != len(self.groups):
+            raise ValueError("a run's output is missing")
+        return outputs
+
+
+def run(cluster: Cluster, conductor: Machine, request: RunRound) -> list[str]:
+    outputs = cluster.ask(conductor, request)
+    if isinstance(outputs, Failure):
         raise UnreachableError(
-            f"the tests cannot be run from {conductor.name}: {reply.problem or 'a garbled answer'}",
-            fix=reply.fix or "see `ndforge status`, and run this again",
+            f"the tests cannot be run from {conductor.name}: {outputs.problem}",
+            fix=outputs.fix or "see `ndforge status`, and run this again",
         )
     return outputs
 
@@ -92,7 +107,7 @@ def _timed(task: Task) -> str:
 
 
 def _limited(command: str, seconds: int) -> str:
-    """In the foreground, where the signals of srun and mpirun reach it."""
+    """Add a time limit. It stays in the foreground, where signals of srun and mpirun reach it."""
     return (
         f"timeout --foreground -k {_SECONDS_TO_DIE} {seconds} {command}; code=$?; "
         f'[ $code != 124 ] || echo "{TIMED_OUT} {seconds} s"; (exit $code)'

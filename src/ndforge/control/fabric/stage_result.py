@@ -12,17 +12,17 @@ from statistics import median
 
 from ndforge.control.fabric.runs import Run
 from ndforge.control.fabric.stages import Stage
-from ndforge.control.fabric.thresholds import KEEPING_UP, Marks
+from ndforge.control.fabric.thresholds import KEEPING_UP, Thresholds
 
 _WITHIN_NOISE, _BEYOND_NOISE = 0.92, 0.80  # of the typical speed
 _ALIKE = 0.88  # of the upper quartile
 
 
 @dataclass(frozen=True)
-class Standing:
+class StageResult:
     stage: Stage
     nodes: Sequence[str]
-    marks: Marks
+    thresholds: Thresholds
     runs: Sequence[Run] = ()
 
     def runs_of(self, node: str) -> list[Run]:
@@ -30,13 +30,13 @@ class Standing:
 
     @cached_property
     def best(self) -> dict[str, float]:
-        """Of the nodes that have a sound run."""
+        """The best speed of each node that has a sound run."""
         sound = sorted((run for run in self.runs if run.is_sound), key=lambda run: run.gbs or 0)
         return {node: run.gbs or 0 for run in sound for node in run.nodes}
 
     @cached_property
     def typical(self) -> float | None:
-        """The middle of the fast ones: a quarter of the nodes can slow down half of the pairs."""
+        """The median of the fast runs only: a quarter of the nodes can slow half of the pairs."""
         bests = sorted(self.best.values())
         if not bests:
             return None
@@ -47,22 +47,24 @@ class Standing:
 
     @property
     def is_slow_throughout(self) -> bool:
-        return self.typical is not None and self.typical < self.marks.faulty
+        return self.typical is not None and self.typical < self.thresholds.faulty
 
     @property
     def is_marginal(self) -> bool:
-        return self.typical is not None and self.typical < self.marks.healthy
+        return self.typical is not None and self.typical < self.thresholds.healthy
 
     @cached_property
-    def line(self) -> float:
-        """A run under it is slow. Noise must not split a cluster that is close to its mark."""
+    def slow_under(self) -> float:
+        """A run under this speed is slow. Noise must not split a cluster near its threshold."""
         has_peers = len({run.nodes for run in self.runs}) > 1
         if self.typical is None or self.is_slow_throughout or not has_peers:
-            return self.marks.faulty
-        return max(KEEPING_UP * self.typical, min(self.marks.faulty, _WITHIN_NOISE * self.typical))
+            return self.thresholds.faulty
+        return max(
+            KEEPING_UP * self.typical, min(self.thresholds.faulty, _WITHIN_NOISE * self.typical)
+        )
 
     def passes(self, run: Run) -> bool:
-        return run.is_sound and not self.is_slow_throughout and (run.gbs or 0) >= self.line
+        return run.is_sound and not self.is_slow_throughout and (run.gbs or 0) >= self.slow_under
 
     @cached_property
     def good(self) -> list[str]:
@@ -85,7 +87,7 @@ class Standing:
         return [run for run in self.runs_of(node) if set(run.nodes) - {node} <= self._good]
 
     def is_culprit(self, node: str) -> bool:
-        """Where all fail alike, the cause is likelier to be one that they share."""
+        """Whether the node is at fault. Where all fail alike, a shared cause is likelier."""
         if node in self._good:
             return False
         if len(self.nodes) == 1:

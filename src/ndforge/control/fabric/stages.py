@@ -41,7 +41,7 @@ class Stage(StrEnum):
 
 
 def script(size: Size, stage: Stage) -> str:
-    """For each rank. The cluster's own NCCL settings apply, as they do to jobs."""
+    """The script that each rank runs. The cluster's NCCL settings apply, as they do to jobs."""
     program, libraries = _PROGRAMS[size.gpu_vendor]
     return f"""\
 {LOAD_MPI}
@@ -54,7 +54,7 @@ exec {program} {_arguments(size)}
 
 
 def settings(size: Size) -> str:
-    """What bears on the figures. It is part of a baseline's key."""
+    """The settings that bear on the figures. They are part of a baseline's key."""
     return f"all_reduce_perf {_arguments(size)}; {_assignments(_variables(size, Stage.PAIRS))}"
 
 

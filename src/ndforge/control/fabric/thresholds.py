@@ -11,30 +11,32 @@ KEEPING_UP = 0.90  # of a baseline, and of the other nodes
 
 
 @dataclass(frozen=True)
-class Marks:
-    """In GB/s of bus bandwidth at the largest message. Zero where none is known."""
+class Thresholds:
+    """Bus bandwidths in GB/s at the largest message. They are zero where none is known."""
 
-    healthy: float = 0  # under it warns
-    faulty: float = 0  # under it fails
-    basis: str = ""  # of `faulty`, in words
+    healthy: float = 0  # a slower run is a warning
+    faulty: float = 0  # a slower run fails
+    basis: str = ""  # where `faulty` comes from, in words
 
 
-def marks_for(size: Size, stage: Stage, nodes: int, baseline: Baseline | None) -> Marks:
+def thresholds_for(size: Size, stage: Stage, nodes: int, baseline: Baseline | None) -> Thresholds:
     """`nodes` is how many take part in one run."""
-    marks = _of_the_catalogue(size, stage)
+    thresholds = _of_the_catalogue(size, stage)
     stored = baseline.gbs(stage, nodes) if baseline else None
-    if stored and (mark := KEEPING_UP * stored) > marks.faulty:
+    if stored and (mark := KEEPING_UP * stored) > thresholds.faulty:
         basis = f"{KEEPING_UP:.0%} of the baseline's {stored:.0f}"
-        return Marks(max(marks.healthy, mark), mark, basis)
-    return marks
+        return Thresholds(max(thresholds.healthy, mark), mark, basis)
+    return thresholds
 
 
-def _of_the_catalogue(size: Size, stage: Stage) -> Marks:
+def _of_the_catalogue(size: Size, stage: Stage) -> Thresholds:
     if stage is Stage.ALONE:
         floor = size.all_reduce_floor_gbs
-        return Marks(floor, floor, "the size's floor") if floor else Marks()
+        return Thresholds(floor, floor, "the size's floor") if floor else Thresholds()
     if stage is Stage.RACKS:
         wire = size.ib_ports * size.ib_gbps / 8
-        return Marks(wire, wire, "what InfiniBand could carry without NVLink")
+        return Thresholds(wire, wire, "what InfiniBand could carry without NVLink")
     rate = line_rate_gbs(size)
-    return Marks(HEALTHY_SHARE * rate, FAULTY_SHARE * rate, f"{FAULTY_SHARE:.0%} of the line rate")
+    return Thresholds(
+        HEALTHY_SHARE * rate, FAULTY_SHARE * rate, f"{FAULTY_SHARE:.0%} of the line rate"
+    )

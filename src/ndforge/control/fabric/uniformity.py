@@ -33,7 +33,7 @@ class Trait:
 
     @property
     def odd(self) -> list[str]:
-        """Of two equal camps, the second."""
+        """The nodes without the commonest value. Of two equal groups, that is the second."""
         usual = self.counts[0][0] if self.counts else None
         return [name for name, value in self.values.items() if value and value != usual]
 
@@ -61,7 +61,8 @@ def of_software(nodes: Sequence[Node], readings: Mapping[str, Reading]) -> list[
 def judge(trait: Trait) -> Iterator[Finding]:
     if unread := [name for name, value in trait.values.items() if not value]:
         message = f"the {trait.noun} of {listed(unread)} cannot be read"
-        yield unknown(trait.id, EVERY_NODE, message, "see `ndforge status` and `ndforge node logs`")
+        fix = "see `ndforge status`; an agent of an earlier release needs `ndforge node sync`"
+        yield unknown(trait.id, EVERY_NODE, message, fix)
     match trait.counts:
         case [(usual, count)] if not unread:
             message = f"one {trait.noun} on {counted(count)}: {printable(usual)}"
@@ -81,7 +82,7 @@ def judge(trait: Trait) -> Iterator[Finding]:
 
 
 def judge_gates(readings: Mapping[str, Reading]) -> Iterator[Finding]:
-    """Of nodes that have answered."""
+    """Judge the gates of nodes that have answered."""
     for name, reading in readings.items():
         if not reading.gate:
             fix = "wait for it with `ndforge status --wait`"
@@ -90,9 +91,5 @@ def judge_gates(readings: Mapping[str, Reading]) -> Iterator[Finding]:
             message = printable("; ".join(f"{f.subject}: {f.message}" for f in objections))
             fix = f"see `ndforge node logs {name}`; then reboot, redeploy or replace it"
             yield Finding("node-gate", worst(objections), name, message, fix, objections[0].action)
-    if count := sum(map(passes_its_gate, readings.values())):
+    if count := sum(reading.passes_its_gate for reading in readings.values()):
         yield Finding("node-gate", Status.PASS, "gates", f"passed on {counted(count)}")
-
-
-def passes_its_gate(reading: Reading) -> bool:
-    return bool(reading.gate) and not reading.objections

@@ -1,6 +1,5 @@
 """An operator's own drains."""
 
-import getpass
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,31 +10,31 @@ from ndforge.control.repairs import readmission
 from ndforge.control.slurm import Slurm
 from ndforge.errors import InputError
 from ndforge_node.findings import Finding, Status
-from ndforge_node.slurm.admission import is_someone_elses
+from ndforge_node.slurm.client import Owner
 
 
-def drain(cluster: Cluster, nodes: Sequence[Node], reason: str) -> list[Finding]:
-    """For as long as the operator likes. Running jobs go on."""
+def drain(cluster: Cluster, nodes: Sequence[Node], who: str, reason: str) -> list[Finding]:
+    """Start no more jobs on the nodes until someone resumes them. Running jobs go on."""
     slurm = _scheduler(cluster)
-    records = slurm.nodes()
-    kept = {n.name for n in nodes if n.name in records and holds.is_operators(records[n.name])}
+    kept = {name for name, each in slurm.nodes().items() if each.owner is Owner.OPERATOR}
     fresh = [node.name for node in nodes if node.name not in kept]
     # The agent would take a reason that starts with ndforge for its own, and lift it.
-    slurm.expect_all(fresh, f"drained by {getpass.getuser()}: {reason}")
-    records, jobs = slurm.nodes(), slurm.jobs()
+    slurm.drain_in_advance(fresh, f"drained by {who}: {reason}")
+    in_slurm, jobs = slurm.nodes(), slurm.jobs_by_node()
     findings = []
     for node in nodes:
-        running = ", ".join(job.id for job in jobs if node.name in job.nodes)
-        message = f"drained{' already' * (node.name in kept)}: {records[node.name].reason}"
-        message += f"; job {running} runs on" if running else ""
+        state = "drained already" if node.name in kept else "drained"
+        message = f"{state}: {in_slurm[node.name].reason.text}"
+        if node.name in jobs:
+            message += f"; job {', '.join(job.id for job in jobs[node.name])} runs on"
         findings.append(Finding("node-drained", Status.PASS, node.name, message))
     return findings
 
 
 def resume(cluster: Cluster, nodes: Sequence[Node], *, test: bool) -> list[Finding]:
-    """Lift anyone's drain. The node's own gate has the last word."""
-    records = _scheduler(cluster).nodes()
-    drained = [n for n in nodes if n.name in records and is_someone_elses(records[n.name])]
+    """Lift anyone's drain. A node still stays out for as long as its gate objects."""
+    in_slurm = _scheduler(cluster).nodes()
+    drained = [n for n in nodes if n.name in in_slurm and in_slurm[n.name].is_kept_out]
     findings = readmission.examine(cluster, drained) if test and drained else []
     holds.hand_to_gate(cluster, readmission.passing(drained, findings) if test else drained)
     # Where no finding says why a node is still out, its drain must fail the command.
@@ -44,7 +43,7 @@ def resume(cluster: Cluster, nodes: Sequence[Node], *, test: bool) -> list[Findi
         replace(each, status=Status.FAIL)
         if each.status is Status.WARN and each.subject not in explained
         else each
-        for each in readmission.standings(cluster, nodes)
+        for each in readmission.judge_scheduling(cluster, nodes)
     ]
 
 

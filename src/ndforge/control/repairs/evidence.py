@@ -11,14 +11,24 @@ from pathlib import Path
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Node
-from ndforge.control.slurm import Record
+from ndforge.control.ports import Failure, Request
 from ndforge.errors import InputError
 from ndforge_node.findings import Finding, Status
+from ndforge_node.slurm.client import SlurmNode
 
 FORMAT = 1
-# Twice the longest that the gate gives a hung tool.
-_SECONDS = 500
 _GZIP = b"\x1f\x8b\x08"
+
+
+@dataclass(frozen=True)
+class TakeSnapshot(Request[bytes]):
+    script = "ndforge-node snapshot -o -"
+    as_root = True
+    seconds = 500  # twice the longest that the gate gives a hung tool
+
+    def parse(self, output: bytes) -> bytes:
+        # A shell's start-up file may have printed something first.
+        return output[output.index(_GZIP) :]
 
 
 @dataclass(frozen=True)
@@ -39,29 +49,28 @@ class Evidence:
 def save(cluster: Cluster, nodes: Sequence[Node], folder: Path | None = None) -> list[Evidence]:
     """A node that does not answer is no error: that is often why it needs repair."""
     folder = folder or default_folder(cluster)
-    records: dict[str, Record] = {}
+    in_slurm: dict[str, SlurmNode] = {}
     with contextlib.suppress(UnreachableError):
-        records = cluster.slurm.nodes() if cluster.slurm else {}
-    replies = cluster.ssh.each(nodes, "ndforge-node snapshot -o -", root=True, seconds=_SECONDS)
+        in_slurm = cluster.slurm_nodes()
+    answers = cluster.ask_each(nodes, TakeSnapshot())
     saved = []
     for node in nodes:
-        reply, record = replies[node.name], records.get(node.name)
-        views = {"format": FORMAT, "azure": asdict(node), "slurm": record and asdict(record)}
-        # A shell's start-up file may have printed something first.
-        start = reply.output.find(_GZIP) if reply.ok else -1
+        answer = answers[node.name]
+        views = {"azure": asdict(node), "slurm": _slurms_view(in_slurm.get(node.name))}
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            file = _new_file(folder, node)
-            file.write_text(json.dumps(views, indent=2) + "\n", encoding="utf-8")
-            snapshot = file.with_suffix(".tar.gz") if start >= 0 else None
-            if snapshot:
-                snapshot.write_bytes(reply.output[start:])
+            file = _new_file(folder, node, int(cluster.clock.time()))
+            file.write_text(json.dumps({"format": FORMAT, **views}, indent=2) + "\n", "utf-8")
+            if isinstance(answer, Failure):
+                saved.append(Evidence(node, file, None, answer.problem))
+            else:
+                file.with_suffix(".tar.gz").write_bytes(answer)
+                saved.append(Evidence(node, file, file.with_suffix(".tar.gz")))
         except OSError as error:
             raise InputError(
                 f"cannot save the evidence in {folder}: {error.strerror}",
                 fix="make room there, or correct its permissions",
             ) from None
-        saved.append(Evidence(node, file, snapshot, reply.problem or "it sent none"))
     return saved
 
 
@@ -71,7 +80,7 @@ def announce(cluster: Cluster, saved: Sequence[Evidence]) -> None:
 
 
 def snapshots_of(cluster: Cluster, node: Node) -> list[Path]:
-    """Those of this very VM, newest first."""
+    """The snapshots of this VM, and of no earlier one with its name, newest first."""
     return sorted(default_folder(cluster).glob(f"{_prefix(node)}*.tar.gz"), reverse=True)
 
 
@@ -83,9 +92,15 @@ def _prefix(node: Node) -> str:
     return f"{node.name}-{node.vm_id[:8]}-"
 
 
-def _new_file(folder: Path, node: Node) -> Path:
-    """Never an earlier one, which may be the last word of the node before its repair."""
-    now = int(time.time())
+def _slurms_view(node: SlurmNode | None) -> dict[str, str] | None:
+    if node is None:
+        return None
+    view = {"name": node.name, "state": node.label, "address": node.address, "gres": node.gres}
+    return view | {"reason": node.reason.text}
+
+
+def _new_file(folder: Path, node: Node, now: int) -> Path:
+    """A name that is not in use, as an earlier file may be the last from before a repair."""
     stamps = (time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now + n)) for n in itertools.count())
     files = (folder / f"{_prefix(node)}{stamp}.json" for stamp in stamps)
     return next(file for file in files if not file.exists())

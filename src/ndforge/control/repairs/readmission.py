@@ -1,21 +1,18 @@
 """A node's way back to work: it boots, passes its gate, and keeps up with a good neighbour."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from ndforge.control import holds
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
+from ndforge.control.fabric.baselines import Baseline
+from ndforge.control.fabric.neighbours import against_neighbours
 from ndforge.control.inventory import Node
+from ndforge.control.ports import Cause
 from ndforge.control.probe import Reading, probe
-from ndforge.control.slurm import Record
 from ndforge.words import grouped, listed
 from ndforge_node.findings import Finding, Status, worst
-from ndforge_node.slurm.admission import BOOTING, is_someone_elses
-
-if TYPE_CHECKING:
-    from ndforge.control.fabric.baselines import Baseline
+from ndforge_node.slurm.client import SlurmNode
 
 FAILED, UNTESTED = "failed its test", "not tested yet"
 # Setup may take 20 minutes, and a boot's first gate waits up to 15 for drivers and links.
@@ -32,21 +29,20 @@ def readmit(
     nodes: Sequence[Node],
     purposes: Collection[str],
     *,
-    baseline: "Baseline | None" = None,
+    baseline: Baseline | None = None,
 ) -> list[Finding]:
-    """Findings for each node, with its name as the subject. Only a node that passes is released.
+    """Test the nodes and release those that pass. Each finding has a node's name as its subject.
 
-    `purposes` are the caller's own. A hold of another command, such as an upgrade, stays.
+    `purposes` are the caller's own holds. The hold of another command, such as an upgrade, stays.
     """
     findings = examine(cluster, nodes, baseline=baseline)
-    return findings + _settle(cluster, cluster.current(nodes), findings, purposes)
+    return findings + _release_or_hold(cluster, cluster.current(nodes), findings, purposes)
 
 
 def examine(
-    cluster: Cluster, nodes: Sequence[Node], *, baseline: "Baseline | None" = None
+    cluster: Cluster, nodes: Sequence[Node], *, baseline: Baseline | None = None
 ) -> list[Finding]:
-    from ndforge.control.fabric.neighbours import against_neighbours
-
+    """Wait for the nodes' gates, and test those that pass against a neighbour."""
     findings = await_gates(cluster, nodes)
     fit = passing(cluster.current(nodes), findings)
     if not fit:
@@ -65,16 +61,16 @@ def passing(nodes: Sequence[Node], findings: Sequence[Finding]) -> list[Node]:
 def await_gates(
     cluster: Cluster, nodes: Sequence[Node], seconds: float = BOOT_SECONDS
 ) -> list[Finding]:
-    """One finding for each node, once all have a verdict or the time is up."""
+    """Wait until all nodes have a verdict or the time is up, and return a finding for each."""
     said: list[tuple[str, str]] = []
     present: list[Node] = []
     for passed in cluster.polls(seconds, _POLL_SECONDS):
         if not (present and all(node.is_running and node.address for node in present)):
             cluster.refresh()
             present = cluster.current(nodes)
-        readings, records = probe(cluster, present), _records(cluster)
-        awaited = {n.name: _awaited(readings[n.name], records, n.name) for n in present}
-        hopeful = [n for n in present if not (readings[n.name].is_impostor or _is_off(n))]
+        readings, in_slurm = probe(cluster, present), _slurm_nodes(cluster)
+        awaited = {n.name: _awaited(readings[n.name], in_slurm, n.name) for n in present}
+        hopeful = [n for n in present if not _is_hopeless(n, readings[n.name])]
         waits = grouped({node.name: awaited[node.name] for node in hopeful})
         if not waits or _has_no_way_in(cluster, passed):
             break
@@ -89,50 +85,57 @@ def await_gates(
 
 
 def _has_no_way_in(cluster: Cluster, seconds_passed: float) -> bool:
-    """A head that has never let us in gets just the time to boot, and only if it may be booting."""
-    refusal = None if cluster.ssh.has_reached_head else cluster.ssh.connect()
-    may_be_booting = refusal and re.search("(?i)connection|starting", refusal.problem)
-    return bool(refusal) and not (may_be_booting and seconds_passed < _HEAD_BOOT_SECONDS)
+    """A head that has never let us in is waited for only as long as it may still be booting."""
+    refusal = None if cluster.shell.has_reached_head else cluster.connect()
+    if refusal is None:
+        return False
+    return refusal.cause is not Cause.NOT_UP_YET or seconds_passed >= _HEAD_BOOT_SECONDS
 
 
-def _is_off(node: Node) -> bool:
+def _is_hopeless(node: Node, reading: Reading) -> bool:
+    if reading.failure and reading.failure.cause is Cause.HOST_KEY_CHANGED:
+        return True
     return node.power in ("stopped", "deallocated") or node.provisioning == "failed"
 
 
-def _records(cluster: Cluster) -> Mapping[str, Record] | None:
+def _slurm_nodes(cluster: Cluster) -> Mapping[str, SlurmNode] | None:
+    """None without Slurm, and empty while it does not answer."""
     try:
         return cluster.slurm.nodes() if cluster.slurm else None
     except UnreachableError:
         return {}
 
 
-def _awaited(reading: Reading, records: Mapping[str, Record] | None, name: str) -> str:
-    if not reading.reached:
-        return reading.problem
+def _awaited(reading: Reading, in_slurm: Mapping[str, SlurmNode] | None, name: str) -> str:
+    """What the node is still waiting for, in words. It is empty once the node can be judged."""
+    if reading.failure:
+        return reading.failure.problem
     if not reading.gate:
         return "its gate has no verdict yet"
     # A restart is itself a Scheduled Event, which Azure goes on listing for about ten minutes.
-    if reading.objections and all(map(_is_event_under_way, reading.objections)):
+    if _is_only_under_maintenance(reading):
         return "Azure still lists its maintenance as under way"
-    if records is None or reading.objections:
+    if in_slurm is None or reading.objections:
         return ""
     if worst(reading.setup) not in _GOOD:
         stuck = [each.message for each in reading.setup if each.status is Status.FAIL]
         return f"its setup is stuck: {stuck[0]}" if stuck else "it is still being set up"
-    record = records.get(name)
-    if record is None or "not_responding" in record.state:
+    slurm_node = in_slurm.get(name)
+    if slurm_node is None or not slurm_node.is_responding:
         return "Slurm has not heard from it"
-    is_joining = record.is_drained and record.reason.startswith(BOOTING)
-    return "it is about to take jobs" if is_joining else ""
+    return "it is about to take jobs" if slurm_node.is_booting else ""
 
 
-def _is_event_under_way(finding: Finding) -> bool:
-    return finding.id == _MAINTENANCE and " is started" in finding.message
+def _is_only_under_maintenance(reading: Reading) -> bool:
+    """Whether the gate objects only to events that have started, or are over by now."""
+    objections = {(each.id, each.status) for each in reading.objections}
+    have_started = all(each.status == "Started" for each in reading.events if each.disrupts)
+    return objections == {(_MAINTENANCE, Status.FAIL)} and have_started
 
 
 def _verdict(name: str, reading: Reading, awaited: str) -> Finding:
     if awaited:
-        return _undecided(name, awaited, reading.fix)
+        return _undecided(name, awaited, reading.failure.fix if reading.failure else "")
     if objections := reading.objections:
         message = "; ".join(f"{each.subject}: {each.message}" for each in objections)
         if all(each.id == _MAINTENANCE for each in objections):  # no fault of the node's
@@ -147,7 +150,7 @@ def _undecided(name: str, why: str, fix: str) -> Finding:
     return Finding("node-untested", Status.UNKNOWN, name, f"not tested: {why}", fix)
 
 
-def _settle(
+def _release_or_hold(
     cluster: Cluster, nodes: Sequence[Node], findings: Sequence[Finding], purposes: Collection[str]
 ) -> list[Finding]:
     passed, own = passing(nodes, findings), (*purposes, FAILED, UNTESTED)
@@ -167,27 +170,27 @@ def _settle(
         ours = holds.held_for(cluster, out, *own)
         holds.hold(cluster, [node for node in ours if node.name in failed], FAILED)
         holds.hold(cluster, [node for node in ours if node.name not in failed], UNTESTED)
-        return standings(cluster, nodes)
+        return judge_scheduling(cluster, nodes)
     except UnreachableError as error:
         return [_undecided(node.name, error.cause, error.fix) for node in passed]
 
 
-def standings(cluster: Cluster, nodes: Sequence[Node]) -> list[Finding]:
-    """Whether Slurm gives each node jobs."""
+def judge_scheduling(cluster: Cluster, nodes: Sequence[Node]) -> list[Finding]:
+    """Say of each node whether Slurm gives it jobs."""
     for _ in cluster.polls(_PING_SECONDS, 1):
-        records = cluster.slurm.nodes() if cluster.slurm else {}
+        in_slurm = cluster.slurm_nodes()
         # Slurm counts a resumed node as silent until it has answered a ping.
-        own = (records[node.name] for node in nodes if node.name in records)
-        if not any(re.match("idle.*not_responding", r.state) and not r.is_drained for r in own):
+        own = (in_slurm[node.name] for node in nodes if node.name in in_slurm)
+        if all(r.is_responding or r.is_drained or "idle" not in r.states for r in own):
             break
-    return [_standing(node.name, records.get(node.name)) for node in nodes]
+    return [_judge_scheduling(node.name, in_slurm.get(node.name)) for node in nodes]
 
 
-def _standing(name: str, record: Record | None) -> Finding:
-    if record and not re.search("down|drain|fail|not_responding", record.state):
+def _judge_scheduling(name: str, slurm_node: SlurmNode | None) -> Finding:
+    if slurm_node and slurm_node.takes_jobs:
         return Finding("node-drained", Status.PASS, name, "it takes jobs")
     fix = "it takes jobs by itself once it is up, and its gate passes"
-    if record and is_someone_elses(record):
+    if slurm_node and slurm_node.is_kept_out:
         fix = f"`ndforge node resume {name}` tests it again, and lifts the drain"
-    reason = record.reason if record else "it has not joined Slurm"
+    reason = slurm_node.reason.text if slurm_node else "it has not joined Slurm"
     return Finding("node-drained", Status.WARN, name, f"it takes no jobs: {reason}", fix)

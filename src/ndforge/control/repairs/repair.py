@@ -9,10 +9,10 @@ from ndforge.control.activity import WhenBusy
 from ndforge.control.cluster import Cluster
 from ndforge.control.image_versions import drift_warning
 from ndforge.control.inventory import Node
+from ndforge.control.ports import Azure
 from ndforge.control.repairs import evidence, readmission
-from ndforge.control.upgrade.image_plan import refuse_while_untried
+from ndforge.control.upgrade_state import refuse_while_untried
 from ndforge.errors import InputError
-from ndforge.operate.fleet import Fleet
 from ndforge.words import listed
 from ndforge_node.findings import Finding
 
@@ -21,20 +21,20 @@ from ndforge_node.findings import Finding
 class Repair:
     name: str
     effect: str  # follows "This", and takes the nodes' names
-    act: Callable[[Fleet, Sequence[Node]], None]
+    operation: Callable[[Azure], Callable[[Sequence[Node]], None]]
 
 
-REBOOT = Repair("reboot", "restarts {}. The NVMe scratch is kept.", Fleet.restart)
+REBOOT = Repair("reboot", "restarts {}. The NVMe scratch is kept.", lambda azure: azure.restart)
 REDEPLOY = Repair(
     "redeploy",
     "moves {} to other hardware, if Azure has some, and wipes the NVMe scratch.",
-    Fleet.redeploy,
+    lambda azure: azure.redeploy,
 )
 REIMAGE = Repair(
     "reimage",
     "wipes the OS disk of {} and installs today's image and settings. Count the NVMe scratch "
     "as lost too.",
-    Fleet.reimage,
+    lambda azure: azure.reimage,
 )
 
 
@@ -42,7 +42,7 @@ REPAIRS = {each.name: each for each in (REBOOT, REDEPLOY, REIMAGE)}
 
 
 def plan(cluster: Cluster, repair: Repair, nodes: Sequence[Node], when_busy: WhenBusy) -> list[str]:
-    """What the operator is told before being asked. Raises if it would be refused."""
+    """The lines to agree to before `carry_out`. It raises if the repair would be refused."""
     if off := [node for node in nodes if node.power == "deallocated"]:
         raise InputError(f"{listed(off)} is deallocated", fix="`ndforge resume` starts it")
     lines = [f"This {repair.effect.format(listed(nodes))}"]
@@ -59,12 +59,12 @@ def carry_out(
     evidence.announce(cluster, evidence.save(cluster, nodes))
     cluster.say(f"Asking Azure to {repair.name} {listed(nodes)}")
     try:
-        repair.act(cluster.fleet, nodes)
+        repair.operation(cluster.azure)(nodes)
     except ArmError as error:
         held = "they stay drained until it is run again, or `ndforge node resume` is"
         fix = f"{error.fix}; {held}" if cluster.slurm else error.fix
         raise ArmError(error.cause, fix=fix, code=error.code) from None
     finally:
         if repair is REIMAGE:
-            cluster.ssh.forget(nodes)
+            cluster.shell.forget(nodes)
     return readmission.readmit(cluster, nodes, REPAIRS)

@@ -19,7 +19,7 @@ _BY_TYPE = {
 
 
 def still_bills(inventory: Inventory, contents: Iterable[Properties]) -> Iterator[Finding]:
-    """`contents` is of the resource group, which may hold other people's resources too."""
+    """`contents` lists the resource group, which may hold other people's resources too."""
     if head := inventory.head:
         if head.power != "deallocated":
             yield _bills(

@@ -2,9 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Sequence
 
 from ndforge.arm.errors import ArmError
 from ndforge.arm.properties import dig
@@ -12,47 +10,21 @@ from ndforge.control import holds
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Node
-from ndforge.control.node_names import aliases, expand
+from ndforge.control.node_names import InstanceIds, aliases
 from ndforge.errors import NdforgeError
-from ndforge.operate.fleet import is_changing
 from ndforge.preflight.cost import cost_of
 from ndforge.preflight.plan import Machines
 from ndforge.words import listed
 from ndforge_node.findings import Finding, Status
 
-# Is shown the plan before a node is added or given back, and raises to cancel.
-Agree = Callable[[list[str]], None]
 
-
-@dataclass(frozen=True)
-class Ids:
-    """Instance ids, in a form short enough for the journal: `[1-4,7]`."""
-
-    text: str = ""
-
-    @classmethod
-    def of(cls, nodes: Iterable[Node]) -> "Ids":
-        numbers = enumerate(sorted(int(node.instance_id) for node in nodes))
-        runs = [[n for _, n in run] for _, run in groupby(numbers, lambda pair: pair[1] - pair[0])]
-        ranges = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
-        return cls(f"[{','.join(ranges)}]" if ranges else "")
-
-    def among(self, nodes: Iterable[Node]) -> list[Node]:
-        ids = set(expand(self.text))
-        return [node for node in nodes if node.instance_id in ids]
-
-    def others(self, nodes: Iterable[Node]) -> list[Node]:
-        ids = set(expand(self.text))
-        return [node for node in nodes if node.instance_id not in ids]
-
-
-def answer_to(cluster: Cluster, name: str) -> list[Node]:
-    """Unlike `Cluster.pick`, it allows for the name of a node that has been deleted."""
+def nodes_named(cluster: Cluster, name: str) -> list[Node]:
+    """Unlike `Cluster.pick`, this accepts the name of a node that has been deleted."""
     return [node for node in cluster.inventory.nodes if name.lower() in aliases(node)]
 
 
 def has_no_hardware(node: Node) -> bool:
-    """One that runs, and whose extension has failed, is too scarce to be thrown away."""
+    """A failed node that runs does have hardware, which is too scarce to be thrown away."""
     return node.provisioning == "failed" and not node.is_running
 
 
@@ -76,33 +48,33 @@ def added(node: Node, message: str) -> Finding:
 
 
 def await_changes(cluster: Cluster, nodes: Sequence[Node]) -> None:
-    """Also for any node that is being deleted, as the capacity no longer counts it."""
+    """Wait for these nodes, and for any being deleted, which the capacity no longer counts."""
     leaving = [node for node in cluster.inventory.nodes if node.is_leaving]
-    if changing := list(dict.fromkeys([*filter(is_changing, nodes), *leaving])):
+    if changing := list(dict.fromkeys([*(n for n in nodes if n.is_changing), *leaving])):
         cluster.say(f"Waiting for Azure, which is still working on {listed(changing)}")
-        cluster.inventory = cluster.fleet.settle(changing)
+        cluster.inventory = cluster.azure.settle(changing)
 
 
 def add(cluster: Cluster, more: int, hold: str | None = None) -> ArmError | None:
-    """Gives Azure's error, if any. Nodes that got no hardware are deleted again.
+    """Add nodes, and return Azure's error if it gives one. Those without hardware are deleted.
 
     With `hold`, each new node is drained for that purpose before it can join Slurm.
     """
-    before = Ids.of(cluster.inventory.nodes)
+    before = InstanceIds.of(cluster.inventory.nodes)
     held: set[str] = set()
 
     def hold_new() -> None:
         # Booting takes minutes, so after a failure the next poll is soon enough.
         with contextlib.suppress(ArmError, UnreachableError):
             if hold and cluster.slurm and len(held) < more:
-                new = [n for n in before.others(cluster.fleet.nodes()) if n.name not in held]
+                new = [n for n in before.others(cluster.azure.nodes()) if n.name not in held]
                 holds.hold(cluster, new, hold)
                 held.update(node.name for node in new)
 
     forget_absent(cluster)  # Azure may use a name again, and its old record would be in the way
     refusal = None
     try:
-        cluster.fleet.set_capacity(len(cluster.inventory.nodes) + more, hold_new)
+        cluster.azure.set_capacity(len(cluster.inventory.nodes) + more, hold_new)
     except ArmError as error:
         refusal = error
     hold_new()
@@ -112,7 +84,7 @@ def add(cluster: Cluster, more: int, hold: str | None = None) -> ArmError | None
 
 
 def clear_failed(cluster: Cluster, new: Sequence[Node]) -> None:
-    """They count in the scale set's capacity, and each later update would try them again."""
+    """Delete nodes that got no hardware: they count as capacity, and each update retries them."""
     if failed := list(filter(has_no_hardware, new)):
         cluster.say(f"Azure could not make {listed(failed)}")
         give_back(cluster, failed)
@@ -121,8 +93,8 @@ def clear_failed(cluster: Cluster, new: Sequence[Node]) -> None:
 def give_back(cluster: Cluster, nodes: Sequence[Node]) -> None:
     if nodes:
         cluster.say(f"Deleting {listed(nodes)}")
-        cluster.fleet.delete(nodes)
-        cluster.ssh.forget(nodes)
+        cluster.azure.delete(nodes)
+        cluster.shell.forget(nodes)
         cluster.refresh()
 
 
@@ -148,8 +120,7 @@ def shortfall(cluster: Cluster, message: str, refusal: ArmError | None, fix: str
     return Finding("allocation", Status.FAIL, cluster.names.scale_set, message + cause, fix)
 
 
-def price(cluster: Cluster, nodes: int) -> str:
-    own_rate = cluster.stack.spec.usd_per_node_hour if cluster.stack else None
+def price(cluster: Cluster, nodes: int, own_rate: float | None) -> str:
     machines = Machines(cluster.inventory.size.name, nodes, cluster.inventory.is_spot)
     cost = cost_of(machines, own_rate)
     if cost is None:

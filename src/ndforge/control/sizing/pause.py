@@ -4,8 +4,8 @@ Neither keeps a record. Each acts on the power states that Azure lists and on th
 lists, so one that was cut off is finished by running it again.
 """
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from ndforge.arm.errors import ArmError
 from ndforge.changes.loss import SCARCE, giving_back
@@ -14,10 +14,11 @@ from ndforge.control.activity import WhenBusy
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Head, Machine, Node
+from ndforge.control.ports import Agree, Cause, Failure, Request
 from ndforge.control.repairs.readmission import await_gates
 from ndforge.control.sizing.billing import still_bills
+from ndforge.control.slurm import ListNodes
 from ndforge.errors import NdforgeError
-from ndforge.operate.fleet import is_changing
 from ndforge.words import counted, grouped, listed
 from ndforge_node.findings import Finding, Status
 
@@ -25,15 +26,19 @@ PURPOSE = "paused"
 
 _POLL_SECONDS = 5
 _HEAD_BOOT_SECONDS = 300
-# The brackets keep the pattern from matching this script.
-_UPLOADS = "pgrep -x azcopy || pgrep -f 'ndforge[-_]node checkpoint push' || true"
-# What ssh and Slurm say of a machine that is on its way up.
-_NOT_UP_YET = re.compile(r"sinfo failed|refused|timed out|closed|reset|booting|No route")
+
+
+@dataclass(frozen=True)
+class Ping(Request[None]):
+    script = "true"
+
+    def parse(self, output: bytes) -> None:
+        return None
 
 
 def pause(
     cluster: Cluster,
-    agree: Callable[[list[str]], None],
+    agree: Agree,
     *,
     when_busy: WhenBusy = "refuse",
     with_head: bool = False,
@@ -49,33 +54,33 @@ def pause(
     if nodes:
         activity.vacate(cluster, nodes, PURPOSE, when_busy, strict=True)
         cluster.say(f"Deallocating {listed(nodes)}")
-        cluster.fleet.deallocate(nodes)
+        cluster.azure.deallocate(nodes)
     if head:
         _check_head(cluster, head, when_busy)
         cluster.say(f"Deallocating {head.name}")
-        cluster.fleet.deallocate_head()
+        cluster.azure.deallocate_head()
     inventory = cluster.refresh()
-    return [_judge_paused(cluster, head), *still_bills(inventory, cluster.fleet.contents())]
+    return [_judge_paused(cluster, head), *still_bills(inventory, cluster.azure.contents())]
 
 
-def resume(cluster: Cluster) -> list[Finding]:
+def resume(cluster: Cluster, configured_nodes: int | None = None) -> list[Finding]:
     _settle(cluster)
     head = cluster.inventory.head
     # Nodes bill by the minute, so they wait until there is a head to reach them through.
     if head and not head.is_running:
         cluster.say(f"Starting {head.name}")
-        cluster.fleet.start_head()
+        cluster.azure.start_head()
         cluster.refresh()
     off = [node for node in cluster.inventory.nodes if not (node.is_running or node.is_leaving)]
     refusal = None
     if off:
         cluster.say(f"Starting {listed(off)}")
         try:
-            cluster.fleet.start(off)
+            cluster.azure.start(off)
         except ArmError as error:
             refusal = error
     running = [node for node in cluster.refresh().nodes if node.is_running]
-    findings = list(_judge_power(cluster, refusal))
+    findings = [*_judge_power(cluster, refusal), *_judge_count(cluster, configured_nodes)]
     started = {node.vm_id for node in off}
     try:
         if head and not head.is_running:
@@ -94,9 +99,9 @@ def resume(cluster: Cluster) -> list[Finding]:
 
 
 def _settle(cluster: Cluster) -> None:
-    if changing := [each for each in cluster.inventory.machines if is_changing(each)]:
+    if changing := [each for each in cluster.inventory.machines if each.is_changing]:
         cluster.say(f"Waiting for Azure to finish with {listed(changing)}")
-        cluster.inventory = cluster.fleet.settle(changing)
+        cluster.inventory = cluster.azure.settle(changing)
 
 
 def _is_allocated(machine: Machine) -> bool:
@@ -113,22 +118,22 @@ def _plan(nodes: Sequence[Node], head: Head | None) -> Iterator[str]:
 
 
 def _check_head(cluster: Cluster, head: Head | None, when_busy: WhenBusy) -> None:
-    """People load data from there."""
+    """Refuse, or wait, while someone uploads data from the head."""
     while head and head.is_running and when_busy != "force":
-        reply = cluster.ssh.run(head, _UPLOADS)
-        if not reply.ok:
+        found = cluster.ask(head, activity.ListProcesses())
+        if isinstance(found, Failure):
             raise UnreachableError(
-                f"whether an upload runs on {head.name} cannot be told: {reply.problem}",
+                f"whether an upload runs on {head.name} cannot be told: {found.problem}",
                 fix="if you are sure that none does, pass --force",
             )
-        if not any(word.isdigit() for word in reply.text.split()):
+        if not found.uploads:
             return
         if when_busy == "refuse":
             raise NdforgeError(
                 f"an upload runs on {head.name}",
                 fix="pass --wait to go on when it has ended, or --force to cut it off",
             )
-        cluster.sleep(_POLL_SECONDS)
+        cluster.clock.sleep(_POLL_SECONDS)
 
 
 def _judge_paused(cluster: Cluster, head: Head | None) -> Finding:
@@ -155,34 +160,30 @@ def _judge_power(cluster: Cluster, refusal: ArmError | None) -> Iterator[Finding
         yield Finding("resumed", Status.FAIL, name, message, fix)
     for why, names in grouped(off):
         yield Finding("not-started", Status.FAIL, names, why, refusal.fix if refusal else "")
-    if cluster.stack and (wanted := cluster.stack.spec.nodes) > len(nodes):
+
+
+def _judge_count(cluster: Cluster, wanted: int | None) -> Iterator[Finding]:
+    if wanted and wanted > len(cluster.inventory.nodes):
+        name = cluster.names.cluster
         message = f"the config says {counted(wanted)}, and a deleted node cannot be started"
         yield Finding("nodes-missing", Status.WARN, name, message, f"`ndforge resize {wanted}`")
 
 
 def _await_head(cluster: Cluster) -> None:
-    """Azure calls it started before sshd and the controller answer."""
-    for _ in range(_HEAD_BOOT_SECONDS // _POLL_SECONDS):
-        if not _NOT_UP_YET.search(_head_problem(cluster)):
+    """Azure reports the head as started before sshd and the controller answer."""
+    for _ in cluster.polls(_HEAD_BOOT_SECONDS, _POLL_SECONDS):
+        head = cluster.head()
+        answer = cluster.ask(head, ListNodes()) if cluster.slurm else cluster.ask(head, Ping())
+        while_booting = (Cause.NOT_UP_YET, Cause.SCRIPT_FAILED)
+        if not (isinstance(answer, Failure) and answer.cause in while_booting):
             return
-        cluster.sleep(_POLL_SECONDS)
-
-
-def _head_problem(cluster: Cluster) -> str:
-    if cluster.slurm is None:
-        return cluster.ssh.run(cluster.head(), "true").problem
-    try:
-        cluster.slurm.nodes()
-    except UnreachableError as error:
-        return error.cause
-    return ""
 
 
 def _others_drains(cluster: Cluster, nodes: Sequence[Node]) -> Iterator[Finding]:
-    records = cluster.slurm.nodes() if cluster.slurm else {}
+    in_slurm = cluster.slurm_nodes()
     for node in nodes:
-        record = records.get(node.name)
-        if record and (holds.is_operators(record) or holds.purpose_of(record)):
-            message = f"it stays drained: {record.reason}"
+        slurm_node = in_slurm.get(node.name)
+        if slurm_node and slurm_node.is_kept_out:
+            message = f"it stays drained: {slurm_node.reason.text}"
             fix = f"`ndforge node resume {node.name}` lifts that"
             yield Finding("node-drained", Status.WARN, node.name, message, fix)

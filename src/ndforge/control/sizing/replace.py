@@ -9,17 +9,18 @@ from ndforge import placement
 from ndforge.arm.errors import ArmError
 from ndforge.changes.loss import SCARCE, giving_back
 from ndforge.changes.loss import capacity as capacity_of
-from ndforge.control import activity, holds, journal, node_names
+from ndforge.control import activity, holds, node_names
 from ndforge.control.activity import WhenBusy
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.image_versions import drift_warning
 from ndforge.control.inventory import Node
+from ndforge.control.node_names import InstanceIds
+from ndforge.control.ports import Agree, JournalEntry
 from ndforge.control.repairs import evidence
 from ndforge.control.repairs.readmission import readmit
 from ndforge.control.sizing import capacity, quota_check
-from ndforge.control.sizing.capacity import Agree, Ids
-from ndforge.control.upgrade.image_plan import refuse_while_untried
+from ndforge.control.upgrade_state import refuse_while_untried
 from ndforge.errors import NdforgeError
 from ndforge.words import counted, listed
 from ndforge_node.findings import Finding
@@ -27,33 +28,40 @@ from ndforge_node.findings import Finding
 OPERATION = "replace"
 
 _OLD, _NEW = "being replaced", "new, and not tested yet"
-_MARK = 8  # characters of a VM's id, which tell it from a later VM with its instance id
+_VM_ID_LENGTH = 8  # enough to tell a VM from a later one with the same instance id
 
 
 @dataclass(frozen=True)
-class Request:
+class ReplaceOptions:
     nodes: Sequence[str]
     delete_first: bool = False
     when_busy: WhenBusy = "refuse"
     preflight: quota_check.Mode = "enforce"
+    usd_per_node_hour: float | None = None  # in place of the list price
 
 
 @dataclass(frozen=True)
 class _Swap:
-    """What the journal keeps. All else is read from Azure, so it holds after any interruption."""
+    """The journal's entry. All else is read from Azure, so a rerun can take over at any point."""
 
-    marks: Mapping[str, str]  # of the old nodes, by instance id
-    kept: str
+    marks: Mapping[str, str]  # the start of each old node's VM id, by instance id
+    kept: str  # the instance ids of the nodes that stay
     delete_first: bool
     tested: Sequence[str] = field(default_factory=list)  # instance ids
 
     def old(self, cluster: Cluster) -> list[Node]:
         nodes = cluster.inventory.nodes
-        return [node for node in nodes if self.marks.get(node.instance_id) == node.vm_id[:_MARK]]
+        return [
+            node for node in nodes if self.marks.get(node.instance_id) == node.vm_id[:_VM_ID_LENGTH]
+        ]
 
     def new(self, cluster: Cluster) -> list[Node]:
         old = self.old(cluster)
-        return [node for node in Ids(self.kept).others(cluster.inventory.nodes) if node not in old]
+        return [
+            node
+            for node in InstanceIds(self.kept).others(cluster.inventory.nodes)
+            if node not in old
+        ]
 
     def missing(self, cluster: Cluster) -> int:
         return max(0, len(self.marks) - len(self.new(cluster)))
@@ -63,70 +71,71 @@ class _Swap:
         untouched = len(self.old(cluster)) == len(self.marks) and not self.new(cluster)
         return not untouched or capacity_of(inventory.scale_set) != len(inventory.nodes)
 
-    def note(self, cluster: Cluster) -> None:
-        flags = " --delete-first" * self.delete_first
+    def record(self, cluster: Cluster) -> None:
+        flags = " --delete-first" if self.delete_first else ""
         command = f"ndforge node replace {' '.join(self.marks)}{flags}"
-        journal.write(cluster.fleet, journal.Entry(OPERATION, command, asdict(self)))
+        cluster.journal.write(JournalEntry(OPERATION, command, asdict(self)))
 
 
-def replace(cluster: Cluster, request: Request, agree: Agree) -> list[Finding]:
-    journal.refuse_while(cluster.inventory, "resize")
-    swap = _resumed(cluster, request, agree) or _begun(cluster, request, agree)
+def replace(cluster: Cluster, options: ReplaceOptions, agree: Agree) -> list[Finding]:
+    cluster.refuse_while("resize")
+    swap = _take_over(cluster, options, agree) or _begin(cluster, options, agree)
     if swap.delete_first:
-        _retire(cluster, swap.old(cluster), request.when_busy)
+        _retire(cluster, swap.old(cluster), options.when_busy)
     refusal = None
     if missing := swap.missing(cluster):
         cluster.say(f"Asking Azure for {counted(missing)}")
         refusal = capacity.add(cluster, missing, hold=_NEW)
     findings = _test(cluster, swap)
     old = swap.old(cluster)
-    _retire(cluster, old[: max(0, len(old) - swap.missing(cluster))], request.when_busy)
+    _retire(cluster, old[: max(0, len(old) - swap.missing(cluster))], options.when_busy)
     with contextlib.suppress(UnreachableError):
         holds.release(cluster, swap.old(cluster), _OLD)
     findings += [*capacity.forget_absent(cluster), *_outcome(cluster, swap, refusal)]
-    journal.close(cluster.fleet, OPERATION)
+    cluster.journal.close(OPERATION)
     return findings
 
 
-def _begun(cluster: Cluster, request: Request, agree: Agree) -> _Swap:
+def _begin(cluster: Cluster, options: ReplaceOptions, agree: Agree) -> _Swap:
     capacity.await_changes(cluster, [])
-    old = cluster.pick(request.nodes)
-    more = 0 if request.delete_first else len(old)
+    old = cluster.pick(options.nodes)
+    more = 0 if options.delete_first else len(old)
     capacity.refuse_while_paused(cluster)
     refuse_while_untried(cluster)
     _require_one_fabric(cluster, more)
     warnings = [
-        *quota_check.require(cluster, more, request.preflight),
+        *quota_check.require(cluster, more, options.preflight),
         *drift_warning(cluster.inventory),
     ]
-    notes = activity.check(cluster, old, request.when_busy)
-    agree([*warnings, *_plan(cluster, old, delete_first=request.delete_first), *notes])
+    notes = activity.check(cluster, old, options.when_busy)
+    agree([*warnings, *_plan(cluster, old, options), *notes])
     evidence.announce(cluster, evidence.save(cluster, old))
-    if request.when_busy != "force":  # no job is cut off before it has to be
-        activity.vacate(cluster, old, _OLD, request.when_busy)
+    if options.when_busy != "force":  # no job is cut off before it has to be
+        activity.vacate(cluster, old, _OLD, options.when_busy)
     # That may have taken days, and two commands at once would each take the new node for theirs.
-    journal.refuse_while(cluster.refresh(), "resize", OPERATION)
-    if request.when_busy == "wait":
-        quota_check.require(cluster, more, request.preflight)
-    marks = {node.instance_id: node.vm_id[:_MARK] for node in old}
-    kept = Ids.of(node for node in cluster.inventory.nodes if node.instance_id not in marks)
-    swap = _Swap(marks, kept.text, request.delete_first)
-    swap.note(cluster)
+    cluster.refresh()
+    cluster.refuse_while("resize", OPERATION)
+    if options.when_busy == "wait":
+        quota_check.require(cluster, more, options.preflight)
+    marks = {node.instance_id: node.vm_id[:_VM_ID_LENGTH] for node in old}
+    kept = InstanceIds.of(node for node in cluster.inventory.nodes if node.instance_id not in marks)
+    swap = _Swap(marks, kept.text, options.delete_first)
+    swap.record(cluster)
     return swap
 
 
-def _resumed(cluster: Cluster, request: Request, agree: Agree) -> _Swap | None:
-    entry = journal.find(cluster.inventory, OPERATION)
+def _take_over(cluster: Cluster, options: ReplaceOptions, agree: Agree) -> _Swap | None:
+    entry = cluster.unfinished(OPERATION)
     if entry is None:
         return None
     swap = _Swap(**entry.facts)
     if not swap.has_begun(cluster):
-        journal.close(cluster.fleet, OPERATION)
+        cluster.journal.close(OPERATION)
         return None
-    names = (name for text in request.nodes for name in node_names.expand(text))
-    named = (node for name in names for node in capacity.answer_to(cluster, name))
+    names = (name for text in options.nodes for name in node_names.expand(text))
+    named = (node for name in names for node in capacity.nodes_named(cluster, name))
     if any(node.instance_id not in swap.marks for node in named):
-        journal.refuse_while(cluster.inventory, OPERATION)
+        cluster.refuse_while(OPERATION)
     with contextlib.suppress(UnreachableError):  # at once, as they may be about to join
         untested = [node for node in swap.new(cluster) if node.instance_id not in swap.tested]
         holds.hold(cluster, untested, _NEW, overwrite=False)
@@ -151,11 +160,11 @@ def _require_one_fabric(cluster: Cluster, more: int) -> None:
         )
 
 
-def _plan(cluster: Cluster, old: Sequence[Node], *, delete_first: bool) -> list[str]:
+def _plan(cluster: Cluster, old: Sequence[Node], options: ReplaceOptions) -> list[str]:
     loss = f"{giving_back(len(old))}: {listed(old)}"
-    if delete_first:
+    if options.delete_first:
         return [f"This first {loss}.", f"Then it asks Azure for as many, and {SCARCE}."]
-    cost = capacity.price(cluster, len(old))
+    cost = capacity.price(cluster, len(old), options.usd_per_node_hour)
     return [
         f"This adds and tests {counted(len(old))}, meanwhile for {cost}.",
         f"Then it {loss}.",
@@ -163,13 +172,13 @@ def _plan(cluster: Cluster, old: Sequence[Node], *, delete_first: bool) -> list[
 
 
 def _test(cluster: Cluster, swap: _Swap) -> list[Finding]:
-    """Noted, as a node that has passed may be running jobs by the time of another run."""
+    """Record which nodes were tested, so that a rerun does not retest one that is running jobs."""
     new = swap.new(cluster)
     untested = [node for node in new if node.instance_id not in swap.tested]
     if not untested:
         return []
     findings = readmit(cluster, untested, [_NEW])
-    changed(swap, tested=[node.instance_id for node in new]).note(cluster)
+    changed(swap, tested=[node.instance_id for node in new]).record(cluster)
     return findings
 
 

@@ -3,17 +3,17 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from ndforge.changes.loss import SCARCE, giving_back
-from ndforge.control import activity, holds, journal, node_names
+from ndforge.control import activity, holds, node_names
 from ndforge.control.activity import WhenBusy
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.image_versions import drift_warning
 from ndforge.control.inventory import Node
+from ndforge.control.node_names import InstanceIds
+from ndforge.control.ports import Agree, JournalEntry, Stack
 from ndforge.control.sizing import capacity, quota_check, shrink_selection
-from ndforge.control.sizing.capacity import Agree, Ids
 from ndforge.errors import InputError, NdforgeError
 from ndforge.words import counted, listed
 from ndforge_node.findings import Finding, Status
@@ -25,57 +25,53 @@ _RIVALS = ("replace", "image")
 _LEAVING = "leaving in a resize"
 
 
-class Stack(Protocol):
-    def set_key(self, key: str, value: int | str) -> None: ...
-    def adopt(self, key: str, value: int | str, resource_id: str) -> None: ...
-
-
 @dataclass(frozen=True)
-class Request:
+class ResizeOptions:
     nodes: int
     remove: Sequence[str] = ()
     when_busy: WhenBusy = "refuse"
     preflight: quota_check.Mode = "enforce"
+    usd_per_node_hour: float | None = None  # in place of the list price
 
 
-def resize(cluster: Cluster, stack: Stack, request: Request, agree: Agree) -> list[Finding]:
-    journal.refuse_while(cluster.inventory, *_RIVALS)
+def resize(cluster: Cluster, stack: Stack, options: ResizeOptions, agree: Agree) -> list[Finding]:
+    cluster.refuse_while(*_RIVALS)
     earlier = _take_over(cluster)
-    more = request.nodes - len(cluster.inventory.nodes)
-    named = _named(cluster, request, -more, tolerant=earlier is not None or not more)
-    findings = _grow(cluster, stack, request, agree, earlier) if more > 0 else []
+    more = options.nodes - len(cluster.inventory.nodes)
+    named = _named(cluster, options, -more, tolerant=earlier is not None or not more)
+    findings = _grow(cluster, stack, options, agree, earlier) if more > 0 else []
     if more < 0:
-        _shrink(cluster, stack, request, agree, named, earlier or Ids())
+        _shrink(cluster, stack, options, agree, named, earlier or InstanceIds())
     elif not more:
         _release(cluster, earlier)
     if more <= 0:
         findings += capacity.forget_absent(cluster)
-    # Closed first, or the note would be read into the state as one of the stack's own tags.
-    journal.close(cluster.fleet, OPERATION)
+    # Close the entry first, or its tags would be read into the state as the stack's own.
+    cluster.journal.close(OPERATION)
     nodes = len(cluster.inventory.nodes)
-    stack.adopt(NODES_KEY, nodes, cluster.fleet.scale_set_id)
+    stack.adopt(NODES_KEY, nodes, cluster.azure.scale_set_id)
     message = f"it has {counted(nodes)}, and {NODES_KEY} says so"
     return [*findings, Finding("node-count", Status.PASS, cluster.names.scale_set, message)]
 
 
-def _take_over(cluster: Cluster) -> Ids | None:
-    """Let a resize that was cut off come to rest. Gives the nodes that it meant to give back."""
-    entry = journal.find(cluster.inventory, OPERATION)
+def _take_over(cluster: Cluster) -> InstanceIds | None:
+    """Let a resize that was cut off come to rest, and return the nodes that it meant to delete."""
+    entry = cluster.unfinished(OPERATION)
     if entry is None:
         capacity.await_changes(cluster, [])
         return None
     if "before" in entry.facts:
-        before = Ids(entry.facts["before"])
+        before = InstanceIds(entry.facts["before"])
         capacity.await_changes(cluster, before.others(cluster.inventory.nodes))
         capacity.clear_failed(cluster, before.others(cluster.inventory.nodes))
     capacity.await_changes(cluster, [])
-    return Ids(entry.facts.get("leaving", ""))
+    return InstanceIds(entry.facts.get("leaving", ""))
 
 
-def _named(cluster: Cluster, request: Request, fewer: int, *, tolerant: bool) -> list[Node]:
+def _named(cluster: Cluster, options: ResizeOptions, fewer: int, *, tolerant: bool) -> list[Node]:
     """`tolerant` passes over names of nodes that an earlier run may have deleted."""
-    names = [name for text in request.remove for name in node_names.expand(text)]
-    if tolerant and (absent := [name for name in names if not capacity.answer_to(cluster, name)]):
+    names = [name for text in options.remove for name in node_names.expand(text)]
+    if tolerant and (absent := [name for name in names if not capacity.nodes_named(cluster, name)]):
         cluster.say(f"There is no node {listed(absent)}; an earlier run may have deleted it")
         names = [name for name in names if name not in absent]
     named = cluster.pick(names) if names else []
@@ -83,31 +79,35 @@ def _named(cluster: Cluster, request: Request, fewer: int, *, tolerant: bool) ->
         have = len(cluster.inventory.nodes)
         raise InputError(
             f"without {listed(named)} there would be {counted(have - len(named))}, "
-            f"not {request.nodes}",
+            f"not {options.nodes}",
             fix=f"resize to {have - len(named)}; to swap a node, use `ndforge node replace`",
         )
     return named
 
 
 def _grow(
-    cluster: Cluster, stack: Stack, request: Request, agree: Agree, earlier: Ids | None
+    cluster: Cluster,
+    stack: Stack,
+    options: ResizeOptions,
+    agree: Agree,
+    earlier: InstanceIds | None,
 ) -> list[Finding]:
     before = cluster.inventory.nodes
-    more = request.nodes - len(before)
+    more = options.nodes - len(before)
     capacity.refuse_while_paused(cluster)
     warnings = [
-        *quota_check.require(cluster, more, request.preflight),
+        *quota_check.require(cluster, more, options.preflight),
         *drift_warning(cluster.inventory),
     ]
-    cost = capacity.price(cluster, more)
+    cost = capacity.price(cluster, more, options.usd_per_node_hour)
     agree([*warnings, f"This adds {counted(more)} to the {len(before)} there are, for {cost}."])
     _require_unchanged(cluster)
-    stack.set_key(NODES_KEY, request.nodes)
+    stack.set_key(NODES_KEY, options.nodes)
     _release(cluster, earlier)
-    _note(cluster, request, before=Ids.of(before).text)
+    _record(cluster, options, before=InstanceIds.of(before).text)
     cluster.say(f"Asking Azure for {counted(more)}")
     refusal = capacity.add(cluster, more)
-    new = Ids.of(before).others(cluster.inventory.nodes)
+    new = InstanceIds.of(before).others(cluster.inventory.nodes)
     booting = "it is booting; follow it with `ndforge status --wait`, then run `ndforge verify`"
     findings = [capacity.added(node, booting) for node in new]
     if len(new) < more:
@@ -120,19 +120,19 @@ def _grow(
 def _shrink(
     cluster: Cluster,
     stack: Stack,
-    request: Request,
+    options: ResizeOptions,
     agree: Agree,
     named: Sequence[Node],
-    earlier: Ids,
+    earlier: InstanceIds,
 ) -> None:
     nodes = cluster.inventory.nodes
-    fewer, others = len(nodes) - request.nodes, [node for node in nodes if node not in named]
-    notes = activity.check(cluster, named, request.when_busy) if named else []
+    fewer, others = len(nodes) - options.nodes, [node for node in nodes if node not in named]
+    notes = activity.check(cluster, named, options.when_busy) if named else []
     chosen = shrink_selection.choose(
         shrink_selection.gather(cluster, others) if fewer > len(named) else [],
         fewer - len(named),
         earlier.among(others),
-        on_trust=request.when_busy == "force",
+        on_trust=options.when_busy == "force",
     )
     leaving = [*named, *(each.node for each in chosen)]
     agree(
@@ -143,16 +143,16 @@ def _shrink(
             *notes,
         ]
     )
-    _release(cluster, Ids.of(node for node in earlier.among(nodes) if node not in leaving))
-    _note(cluster, request, leaving=Ids.of(leaving).text)
+    _release(cluster, InstanceIds.of(node for node in earlier.among(nodes) if node not in leaving))
+    _record(cluster, options, leaving=InstanceIds.of(leaving).text)
     try:
-        _vacate(cluster, named, chosen, request.when_busy)
+        _vacate(cluster, named, chosen, options.when_busy)
         _require_unchanged(cluster)
-        # Before the delete: should that be cut off, `up` refuses to shrink rather than regrows.
-        stack.set_key(NODES_KEY, request.nodes)
+        # Set before the delete: if that is cut off, `up` then refuses rather than adds nodes.
+        stack.set_key(NODES_KEY, options.nodes)
     except NdforgeError:
-        _release(cluster, Ids.of(leaving))
-        journal.close(cluster.fleet, OPERATION)
+        _release(cluster, InstanceIds.of(leaving))
+        cluster.journal.close(OPERATION)
         raise
     capacity.give_back(cluster, leaving)
 
@@ -163,7 +163,7 @@ def _vacate(
     chosen: Sequence[shrink_selection.Candidate],
     when_busy: WhenBusy,
 ) -> None:
-    """The nodes that were picked as idle must still be, once drained. --force is not for them."""
+    """Nodes that were chosen as idle must still be so once drained, even under --force."""
     patience: WhenBusy = "wait" if when_busy == "wait" else "refuse"
     for nodes, mode, strict in [
         ([each.node for each in chosen if each.work.is_idle], patience, True),
@@ -175,21 +175,22 @@ def _vacate(
 
 
 def _require_unchanged(cluster: Cluster) -> None:
-    """The question, or the wait for a job, may have taken long."""
+    """Look again, as the question to the operator or the wait for a job may have taken long."""
     planned = [node.vm_id for node in cluster.inventory.nodes]
-    journal.refuse_while(cluster.refresh(), *_RIVALS)
+    cluster.refresh()
+    cluster.refuse_while(*_RIVALS)
     if [node.vm_id for node in cluster.inventory.nodes] != planned:
         raise NdforgeError("nodes have come or gone since the plan was made", fix="run it again")
 
 
-def _note(cluster: Cluster, request: Request, **facts: str) -> None:
-    command = f"ndforge resize {request.nodes}"
-    if request.remove and "leaving" in facts:
+def _record(cluster: Cluster, options: ResizeOptions, **facts: str) -> None:
+    command = f"ndforge resize {options.nodes}"
+    if options.remove and "leaving" in facts:
         command += f" --remove '{facts['leaving']}'"
-    journal.write(cluster.fleet, journal.Entry(OPERATION, command, facts))
+    cluster.journal.write(JournalEntry(OPERATION, command, facts))
 
 
-def _release(cluster: Cluster, staying: Ids | None) -> None:
+def _release(cluster: Cluster, staying: InstanceIds | None) -> None:
     with contextlib.suppress(UnreachableError):
         if nodes := staying and staying.among(cluster.inventory.nodes):
             holds.release(cluster, nodes, _LEAVING)

@@ -7,22 +7,22 @@ from ndforge.control import activity
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Node
-from ndforge.control.slurm import Record
 from ndforge.errors import NdforgeError
 from ndforge.words import counted, grouped
+from ndforge_node.slurm.client import SlurmNode
 
 
 @dataclass(frozen=True)
 class Candidate:
     node: Node
     work: activity.Activity
-    record: Record | None
+    in_slurm: SlurmNode | None
 
     @property
     def is_down(self) -> bool:
         """Slurm has given up on it, so it may be silent and still be known to be idle."""
-        states = self.record.state if self.record else ""
-        return "down" in states or "not_responding" in states
+        known = self.in_slurm
+        return known is not None and ("down" in known.states or not known.is_responding)
 
     @property
     def is_free(self) -> bool:
@@ -36,30 +36,33 @@ class Candidate:
 
     @property
     def is_drained(self) -> bool:
-        return bool(self.record and self.record.is_drained)
+        return bool(self.in_slurm and self.in_slurm.is_drained)
 
     @property
     def state(self) -> str:
         if not self.is_free:
             return f"whether work runs on it cannot be told: {self.work.doubt}"
-        if self.record and self.is_drained:
-            return f"drained: {self.record.reason}"
+        if self.in_slurm and self.is_drained:
+            return f"drained: {self.in_slurm.reason.text}"
         return "broken or off" if self.is_broken else "idle"
 
 
 def gather(cluster: Cluster, nodes: Sequence[Node]) -> list[Candidate]:
     try:
-        records: Mapping[str, Record] = cluster.slurm.nodes() if cluster.slurm else {}
+        in_slurm: Mapping[str, SlurmNode] = cluster.slurm_nodes()
     except UnreachableError:
-        records = {}
+        in_slurm = {}
     work = activity.survey(cluster, nodes)
-    return [Candidate(node, work[node.name], records.get(node.name)) for node in nodes]
+    return [Candidate(node, work[node.name], in_slurm.get(node.name)) for node in nodes]
 
 
 def choose(
     candidates: Sequence[Candidate], count: int, first: Sequence[Node], *, on_trust: bool
 ) -> list[Candidate]:
-    """Never a busy one. `on_trust` allows those that cannot be asked, after all idle ones."""
+    """Choose `count` nodes that are not busy, beginning with those in `first`.
+
+    `on_trust` also allows nodes that cannot be asked, after all idle ones.
+    """
 
     def rank(each: Candidate) -> tuple[bool, ...]:
         due = bool(each.node.maintenance)

@@ -5,25 +5,24 @@ others are held, and each of those is released only on the new image.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ndforge.arm.errors import ArmError
-from ndforge.arm.replies import TransientError
-from ndforge.control import activity, holds, journal
+from ndforge.arm.errors import ArmError, TransientError
+from ndforge.control import activity, holds, upgrade_state
 from ndforge.control import image_versions as versions
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
+from ndforge.control.fabric.baselines import Baseline, Baselines
 from ndforge.control.image_versions import short
 from ndforge.control.inventory import Node
+from ndforge.control.ports import Agree, Stack
 from ndforge.control.repairs import evidence, readmission
 from ndforge.control.sizing import capacity
-from ndforge.control.sizing.resize import Stack
 from ndforge.control.upgrade import image_plan
-from ndforge.control.upgrade.image_plan import OPERATION, Upgrade
 from ndforge.control.upgrade.image_rollout import OUTDATED, not_on, reimage, roll_out
+from ndforge.control.upgrade_state import OPERATION, Upgrade
 from ndforge.errors import InputError, NdforgeError
-from ndforge.operate.verify.baseline_saving import load_baseline
 from ndforge.spec import PoolSpec
 from ndforge.words import counted, listed
 from ndforge_node.findings import Finding, Status, worst
@@ -39,16 +38,16 @@ def upgrade(
     stack: Stack,
     spec: PoolSpec,
     target: str,
-    agree: Callable[[list[str]], None],
+    agree: Agree,
     *,
     canaries: int,
     force: bool = False,
 ) -> list[Finding]:
-    journal.refuse_while(cluster.inventory, "replace", "resize")
+    cluster.refuse_while("replace", "resize")
     capacity.await_changes(cluster, cluster.inventory.nodes)
-    setting, work = versions.setting(spec, target), image_plan.unfinished(cluster)
+    setting, work = versions.setting(spec, target), upgrade_state.unfinished(cluster)
     if work is None and not not_on(target, cluster.inventory.nodes):
-        cluster.fleet.set_image(target)
+        cluster.azure.set_image(target)
         return [_adopt(cluster, stack, setting, target)]
     work = work or image_plan.plan(cluster, target, canaries)
     is_withdrawn = image_plan.is_withdrawn(work, target)
@@ -67,7 +66,7 @@ def upgrade(
 
 
 def _try_canaries(cluster: Cluster, work: Upgrade, *, force: bool) -> tuple[Upgrade, list[Finding]]:
-    canaries, baseline = work.canaries_of(cluster), load_baseline(work.baseline)
+    canaries, baseline = work.canaries_of(cluster), _baseline_of(cluster, work)
     if baseline is None:
         raise InputError(
             "the baseline that this upgrade began with is not on this computer",
@@ -75,8 +74,8 @@ def _try_canaries(cluster: Cluster, work: Upgrade, *, force: bool) -> tuple[Upgr
         )
     work = work.enter(cluster, work.phase)
     try:
-        # Before the drain, so that a mistyped version costs no wait and no node.
-        cluster.fleet.set_image(work.target)
+        # This comes before the drain, so that a mistyped version costs no wait and no node.
+        cluster.azure.set_image(work.target)
         holds.hold(cluster, canaries, CANARY)
         due = _unfinished(work.target, canaries)
         activity.vacate(cluster, due, CANARY, "force" if force else "wait", strict=True)
@@ -89,7 +88,7 @@ def _try_canaries(cluster: Cluster, work: Upgrade, *, force: bool) -> tuple[Upgr
         is_silent = isinstance(error, TransientError | UnreachableError)
         status = Status.UNKNOWN if is_silent else Status.FAIL
         findings = [Finding(_ID, status, cluster.names.scale_set, error.cause)]
-    # Their own fixes would have a node repaired for its image's fault.
+    # Drop the findings' fixes, which would have a node repaired for its image's fault.
     tried = f"with {short(work.target)}"
     return work, [replace(each, message=f"{tried}, {each.message}", fix="") for each in findings]
 
@@ -98,23 +97,23 @@ def _go_on(
     cluster: Cluster, stack: Stack, setting: tuple[str, str], work: Upgrade, *, force: bool
 ) -> list[Finding]:
     work = work.enter(cluster, "rest")
-    cluster.fleet.set_image(work.target)
+    cluster.azure.set_image(work.target)
     stack.set_key(*setting)  # now, as the rest may take days, and `up` must not undo the model
     holds.hold(cluster, not_on(work.target, cluster.refresh().nodes), OUTDATED)
     holds.release(cluster, work.canaries_of(cluster), CANARY)
-    baseline = load_baseline(work.baseline) if work.baseline else None
+    baseline = _baseline_of(cluster, work)
     findings = roll_out(cluster, work.target, baseline, force=force)
     with contextlib.suppress(UnreachableError):  # the nodes' own findings have said so
         told = {each.subject for each in findings}
         rest = [node for node in cluster.inventory.nodes if node.name not in told]
-        findings += readmission.standings(cluster, rest)
-    # Closed first, or the note would be read into the state as one of the stack's own tags.
-    journal.close(cluster.fleet, OPERATION)
+        findings += readmission.judge_scheduling(cluster, rest)
+    # Close the entry first, or its tags would be read into the state as the stack's own.
+    cluster.journal.close(OPERATION)
     return [*findings, _adopt(cluster, stack, setting, work.target)]
 
 
 def _adopt(cluster: Cluster, stack: Stack, setting: tuple[str, str], target: str) -> Finding:
-    stack.adopt(*setting, cluster.fleet.scale_set_id)
+    stack.adopt(*setting, cluster.azure.scale_set_id)
     nodes = cluster.inventory.nodes
     done = len(nodes) - len(not_on(target, nodes))
     message = (
@@ -131,16 +130,16 @@ def _go_back(cluster: Cluster, work: Upgrade, status: Status, *, force: bool) ->
     outcome = f"the canaries are on {short(work.earlier)}" if was_tried else "no node was wiped"
     if was_tried and (stranded := _restore(cluster, work.enter(cluster, "back"), force=force)):
         status, outcome = Status.FAIL, stranded
-    # Only now: with `latest` in the model, the canaries could come back on yet another version.
+    # The model is restored last: with `latest` in the model, the canaries could get a third image.
     if not versions.same(cluster.refresh().image, work.model):
-        cluster.fleet.set_image(work.model)
+        cluster.azure.set_image(work.model)
     if not was_tried:
         holds.release(cluster, work.canaries_of(cluster), CANARY)
     elif back := _still_held(cluster, not_on(work.target, work.canaries_of(cluster))):
         findings = readmission.readmit(
-            cluster, back, [CANARY], baseline=load_baseline(work.baseline)
+            cluster, back, [CANARY], baseline=_baseline_of(cluster, work)
         )
-    journal.close(cluster.fleet, OPERATION)
+    cluster.journal.close(OPERATION)
     message = f"{short(work.target)} is not taken: {outcome}, and the config is as it was"
     fix = "the config names that image, so set it back, and run `ndforge up`"
     fix = fix if versions.same(work.model, work.target) else ""
@@ -148,7 +147,7 @@ def _go_back(cluster: Cluster, work: Upgrade, status: Status, *, force: bool) ->
 
 
 def _restore(cluster: Cluster, work: Upgrade, *, force: bool) -> str | None:
-    """Gives what became of the canaries, if the earlier image is no longer to be had."""
+    """Put the canaries back on the earlier image. If Azure has withdrawn it, return why not."""
     canaries = work.canaries_of(cluster)
     due = [n for n in canaries if versions.same(n.image, work.target) or n.provisioning == "failed"]
     if not due:
@@ -156,7 +155,7 @@ def _restore(cluster: Cluster, work: Upgrade, *, force: bool) -> str | None:
     activity.vacate(cluster, due, CANARY, "force" if force else "wait")
     evidence.announce(cluster, evidence.save(cluster, due))
     try:
-        cluster.fleet.set_image(work.earlier)
+        cluster.azure.set_image(work.earlier)
         reimage(cluster, due)
     except ArmError as error:
         if not error.code.endswith(_NO_SUCH_IMAGE):
@@ -165,12 +164,16 @@ def _restore(cluster: Cluster, work: Upgrade, *, force: bool) -> str | None:
     return None
 
 
+def _baseline_of(cluster: Cluster, work: Upgrade) -> Baseline | None:
+    return Baselines(cluster.baselines_folder).load(work.baseline)
+
+
 def _unfinished(target: str, nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if not_on(target, [node]) or node.provisioning == "failed"]
 
 
 def _still_held(cluster: Cluster, canaries: list[Node]) -> list[Node]:
-    """A run that was cut off may have tested and released some."""
+    """A run that was cut off may have tested and released some of the canaries."""
     try:
         return holds.held_for(cluster, canaries, CANARY) if cluster.slurm else canaries
     except UnreachableError:

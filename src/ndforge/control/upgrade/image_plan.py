@@ -1,59 +1,18 @@
 """Plan an upgrade of the image, or take up one that was cut off."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Literal
 
-from ndforge.control import activity, holds, image_versions, journal
+from ndforge.control import activity, holds, image_versions
 from ndforge.control.cluster import Cluster
+from ndforge.control.fabric.baselines import Baselines, key_of
 from ndforge.control.image_versions import same, short
 from ndforge.control.inventory import Node
+from ndforge.control.node_names import InstanceIds
 from ndforge.control.probe import probe
-from ndforge.control.sizing.capacity import Ids
 from ndforge.control.upgrade.image_rollout import OUTDATED, not_on
+from ndforge.control.upgrade_state import Upgrade
 from ndforge.errors import InputError, NdforgeError
-from ndforge.operate.verify.baseline_saving import find_baseline
 from ndforge.words import counted, listed
-from ndforge_node.slurm.admission import is_someone_elses
-
-OPERATION = "image"
-
-# Nothing is wiped in `drain`. `trial` ends in `rest`, or in `back`.
-Phase = Literal["drain", "trial", "rest", "back"]
-
-
-@dataclass(frozen=True)
-class Upgrade:
-    """As the journal keeps it."""
-
-    phase: Phase
-    target: str
-    earlier: str = ""  # the exact image that the canaries go back to
-    model: str = ""  # the scale set's own before, which may be `latest`
-    canaries: str = ""
-    baseline: str = ""
-
-    def canaries_of(self, cluster: Cluster) -> list[Node]:
-        return Ids(self.canaries).among(cluster.inventory.nodes)
-
-    def enter(self, cluster: Cluster, phase: Phase) -> "Upgrade":
-        entered = replace(self, phase=phase)
-        command = f"ndforge image upgrade {self.target}"
-        journal.write(cluster.fleet, journal.Entry(OPERATION, command, asdict(entered)))
-        return entered
-
-
-def unfinished(cluster: Cluster) -> Upgrade | None:
-    entry = journal.find(cluster.inventory, OPERATION)
-    if entry is None:
-        return None
-    return Upgrade(**{each.name: entry.facts.get(each.name, "") for each in fields(Upgrade)})
-
-
-def refuse_while_untried(cluster: Cluster) -> None:
-    """Until the canaries have passed, a new disk would bring the untried image into jobs."""
-    if (upgrade := unfinished(cluster)) and upgrade.phase != "rest":
-        journal.refuse_while(cluster.inventory, OPERATION)
 
 
 def is_withdrawn(upgrade: Upgrade, wanted: str) -> bool:
@@ -76,13 +35,14 @@ def plan(cluster: Cluster, target: str, canaries: int) -> Upgrade:
     earlier = image_versions.earlier(old, model)
     usual = [n for n in old if same(n.image, earlier) or not image_versions.is_exact(n.image)]
     chosen = _fittest(cluster, usual)[:canaries]
-    baseline = find_baseline(cluster, chosen)
+    key = key_of(cluster.inventory.size, chosen, probe(cluster, chosen))
+    baseline = Baselines(cluster.baselines_folder).find(key)
     if baseline is None:
         raise InputError(
             f"there is no baseline for the present image, {short(earlier)}, to hold the new one to",
             fix="run `ndforge verify --save-baseline` while two or more nodes are idle",
         )
-    return Upgrade("drain", target, earlier, model, Ids.of(chosen).text, baseline.id)
+    return Upgrade("drain", target, earlier, model, InstanceIds.of(chosen).text, baseline.id)
 
 
 def described(cluster: Cluster, upgrade: Upgrade, *, force: bool) -> Iterator[str]:
@@ -107,14 +67,14 @@ def described(cluster: Cluster, upgrade: Upgrade, *, force: bool) -> Iterator[st
 
 
 def _fittest(cluster: Cluster, nodes: list[Node]) -> list[Node]:
-    """Idle ones first. A node that is unwell already would tell nothing about an image."""
-    records = cluster.slurm.nodes() if cluster.slurm else {}
+    """The healthy nodes, idle ones first. An unhealthy canary would tell nothing about an image."""
+    in_slurm = cluster.slurm_nodes()
     readings, work = probe(cluster, nodes), activity.survey(cluster, nodes)
 
     def is_fit(node: Node) -> bool:
-        reading, record = readings[node.name], records.get(node.name)
-        is_well = node.provisioning == "succeeded" and reading.gate and not reading.objections
-        return bool(is_well) and not (record and is_someone_elses(record))
+        reading, slurm_node = readings[node.name], in_slurm.get(node.name)
+        is_well = node.provisioning == "succeeded" and reading.passes_its_gate
+        return is_well and not (slurm_node and slurm_node.is_kept_out)
 
     if fit := [node for node in nodes if is_fit(node) and not work[node.name].doubt]:
         return sorted(fit, key=lambda node: work[node.name].is_busy)

@@ -2,20 +2,17 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from ndforge.arm.errors import ArmError
 from ndforge.control import activity, holds
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
+from ndforge.control.fabric.baselines import Baseline
 from ndforge.control.image_versions import same, short
 from ndforge.control.inventory import Node
 from ndforge.control.repairs import readmission
 from ndforge.words import listed
 from ndforge_node.findings import Finding, Status, worst
-
-if TYPE_CHECKING:
-    from ndforge.control.fabric.baselines import Baseline
 
 OUTDATED = "image upgrade: on the old image"
 
@@ -26,8 +23,8 @@ _POLLS_FOR_AN_ANSWER = 20
 def reimage(cluster: Cluster, nodes: Sequence[Node]) -> None:
     if nodes:
         cluster.say(f"Reimaging {listed(nodes)}")
-        cluster.ssh.forget(nodes)  # first, so that a run that is cut off leaves no stale host key
-        cluster.fleet.reimage(nodes)
+        cluster.shell.forget(nodes)  # first, so that a run that is cut off leaves no stale host key
+        cluster.azure.reimage(nodes)
         cluster.refresh()
 
 
@@ -36,9 +33,9 @@ def not_on(image: str, nodes: Iterable[Node]) -> list[Node]:
 
 
 def roll_out(
-    cluster: Cluster, target: str, baseline: "Baseline | None", *, force: bool
+    cluster: Cluster, target: str, baseline: Baseline | None, *, force: bool
 ) -> list[Finding]:
-    """The old nodes must be held as OUTDATED already. Each is released once it passes."""
+    """Reimage and test the old nodes, which are held as OUTDATED, and release each that passes."""
     pending = not_on(target, cluster.inventory.nodes)
     # An earlier run may have been cut off between their reimage and their test.
     upgraded = [node for node in cluster.inventory.nodes if node not in pending]
@@ -69,7 +66,7 @@ def roll_out(
 
 
 def _next_idle(cluster: Cluster, pending: Sequence[Node], *, force: bool) -> list[Node]:
-    """Waits for work however long it takes. Empty once only silent or stopped nodes are left."""
+    """Wait until some nodes are idle. Return none once only silent or stopped nodes are left."""
     silences, announced = 0, list[Node]()
     while silences < _POLLS_FOR_AN_ANSWER:
         running = [node for node in cluster.current(pending) if node.is_running]
@@ -78,7 +75,7 @@ def _next_idle(cluster: Cluster, pending: Sequence[Node], *, force: bool) -> lis
         if force:
             activity.vacate(cluster, running, OUTDATED, "force")
             return running
-        # Again, as an operator may have resumed one, and a job must not slip in before its reimage.
+        # Hold again: an operator may have resumed one, and no job may start before its reimage.
         with contextlib.suppress(UnreachableError):  # the survey then finds none idle
             holds.hold(cluster, running, OUTDATED)
         work = activity.survey(cluster, running)
@@ -90,7 +87,7 @@ def _next_idle(cluster: Cluster, pending: Sequence[Node], *, force: bool) -> lis
         if not busy:
             silences += 1
             cluster.refresh()  # a Spot node may have been evicted
-        cluster.sleep(_POLL_SECONDS)
+        cluster.clock.sleep(_POLL_SECONDS)
     return []
 
 

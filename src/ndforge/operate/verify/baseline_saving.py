@@ -1,40 +1,15 @@
-"""Which baseline applies to some nodes, and when a run may become the new one."""
+"""Save a run as the new baseline, and say when the stored one no longer applies."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import fields, replace
 
-from ndforge.catalogue import Size
-from ndforge.control.cluster import Cluster
-from ndforge.control.fabric import stages
 from ndforge.control.fabric.baselines import Baseline, Baselines, Figure, Key
 from ndforge.control.fabric.judges import NO_MARK
-from ndforge.control.inventory import Node
-from ndforge.control.probe import Reading, probe
 from ndforge.operate.verify.results import Verification
 from ndforge_node.checks.outcomes import passed, unknown, warned
 from ndforge_node.findings import Finding, Status
 
 _ID = _SUBJECT = "baseline"
-
-
-def find_baseline(cluster: Cluster, nodes: Sequence[Node]) -> Baseline | None:
-    """The stored one for the image and driver that these nodes have now, if they agree."""
-    readings = probe(cluster, nodes)
-    reached = [node for node in nodes if readings[node.name].reached]
-    key = key_of(cluster.inventory.size, reached, readings)
-    return Baselines().load(key.id) if key else None
-
-
-def load_baseline(baseline_id: str) -> Baseline | None:
-    """By `Baseline.id`, whatever the nodes run by now."""
-    return Baselines().load(baseline_id)
-
-
-def key_of(size: Size, nodes: Sequence[Node], readings: Mapping[str, Reading]) -> Key | None:
-    match list({(node.image.lower(), readings[node.name].driver) for node in nodes}):
-        case [(image, driver)] if image and driver:
-            return Key(size.name, image, driver, stages.settings(size))
-    return None
 
 
 def judge_absence(key: Key, latest: Baseline | None) -> Iterator[Finding]:
@@ -48,7 +23,7 @@ def judge_absence(key: Key, latest: Baseline | None) -> Iterator[Finding]:
 
 
 def save(result: Verification, baselines: Baselines) -> Verification:
-    """Only from a passing run. That no mark is known yet is no obstacle: this makes one."""
+    """Save only a run that has passed. A missing pass mark does not count, as this makes one."""
     findings = [each for each in result.findings if each.id != NO_MARK]
     if result.key is None or any(f.status in (Status.FAIL, Status.UNKNOWN) for f in findings):
         fix = "mend what failed. To accept a slower cluster, delete the stored baseline first"
@@ -57,10 +32,10 @@ def save(result: Verification, baselines: Baselines) -> Verification:
         return replace(result, findings=[*result.findings, refusal])
     # A run of a few nodes must not drop the figures that took more.
     figures = dict(result.baseline.figures) if result.baseline else {}
-    for standing in result.standings:
-        nodes = max(len(run.nodes) for run in standing.runs)
-        if standing.stage not in figures or nodes >= figures[standing.stage].nodes:
-            figures[standing.stage.value] = Figure(nodes, standing.curve)
+    for stage_result in result.stage_results:
+        nodes = max(len(run.nodes) for run in stage_result.runs)
+        if stage_result.stage not in figures or nodes >= figures[stage_result.stage].nodes:
+            figures[stage_result.stage.value] = Figure(nodes, stage_result.curve)
     file = baselines.save(Baseline(result.key, result.cluster, result.time, figures))
     kept = [each for each in findings if each.id != _ID]
     return replace(result, findings=[*kept, passed(_ID, _SUBJECT, f"saved as {file}")])

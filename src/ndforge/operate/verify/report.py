@@ -7,7 +7,7 @@ from html import escape
 from importlib.resources import files
 
 from ndforge.control.fabric.runs import Run
-from ndforge.control.fabric.stage_result import Standing
+from ndforge.control.fabric.stage_result import StageResult
 from ndforge.operate.verify import charts
 from ndforge.operate.verify.results import LEFT_OUT, Verification, company, detail, outcome
 from ndforge.words import counted
@@ -45,18 +45,19 @@ def _sections(result: Verification) -> Iterator[str]:
     findings = sorted(result.findings, key=lambda finding: -finding.status.severity)
     problems = [_finding(each) for each in findings if each.status is not Status.PASS]
     passes = [_finding(each) for each in findings if each.status is Status.PASS]
-    yield _table((), problems[:_MOST_ROWS_OPEN] + passes * (len(problems) <= _MOST_ROWS_OPEN))
-    if rest := problems[_MOST_ROWS_OPEN:]:
+    rest = problems[_MOST_ROWS_OPEN:]
+    yield _table((), problems[:_MOST_ROWS_OPEN] if rest else problems + passes)
+    if rest:
         yield _folded(f"{len(rest)} more, and {len(passes)} that pass", _table((), rest + passes))
-    if any(standing.curve for standing in result.standings):
+    if any(stage_result.curve for stage_result in result.stage_results):
         yield "<h2>Bandwidth curve</h2>"
         yield charts.curves(result)
         yield "<h2>Every run</h2>"
         yield "<p>A run left of the upright line is slow. One with no result lies at zero.</p>"
-        yield charts.spread(result.standings)
-    for standing in result.standings:
-        yield f"<h2>{standing.stage.label.capitalize()}</h2>"
-        yield from _runs(standing)
+        yield charts.spread(result.stage_results)
+    for stage_result in result.stage_results:
+        yield f"<h2>{stage_result.stage.label.capitalize()}</h2>"
+        yield from _runs(stage_result)
 
 
 def _facts(result: Verification) -> str:
@@ -92,21 +93,21 @@ def _finding(finding: Finding) -> list[str]:
     return [_badge(finding.status.value), subject, _prose(finding.message) + fix]
 
 
-def _runs(standing: Standing) -> Iterator[str]:
-    fastest = max(max(run.gbs or 0, standing.line) for run in standing.runs) or 1
+def _runs(stage_result: StageResult) -> Iterator[str]:
+    fastest = max(max(run.gbs or 0, stage_result.slow_under) for run in stage_result.runs) or 1
 
     def cells(run: Run) -> list[str]:
-        kind, share = outcome(standing, run), (run.gbs or 0) / fastest
+        kind, share = outcome(stage_result, run), (run.gbs or 0) / fastest
         bar = f'<div class="bar"><div class="{kind}" style="width:{share:.1%}"></div></div>'
         figure = "" if run.gbs is None else f"{run.gbs:.1f}"
         said = f"{_badge(kind)} {escape(detail(run))}"
         return [str(run.round), escape(company(run)), figure, bar, said]
 
     heads = ("Round", "Nodes", "GB/s", "", "Result")
-    bad = [run for run in standing.runs if not standing.passes(run)]
-    good = [run for run in standing.runs if standing.passes(run)]
-    if len(standing.runs) <= _MOST_ROWS_OPEN:
-        yield _table(heads, map(cells, standing.runs))
+    bad = [run for run in stage_result.runs if not stage_result.passes(run)]
+    good = [run for run in stage_result.runs if stage_result.passes(run)]
+    if len(stage_result.runs) <= _MOST_ROWS_OPEN:
+        yield _table(heads, map(cells, stage_result.runs))
         return
     for runs, said in ((bad, "did not pass"), (good, "passed")):
         if runs:
@@ -123,7 +124,7 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _folded(summary: str, content: str, *, is_open: bool = False) -> str:
-    return f"<details{' open' * is_open}><summary>{summary}</summary>{content}</details>"
+    return f"<details{' open' if is_open else ''}><summary>{summary}</summary>{content}</details>"
 
 
 def _badge(kind: str) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 from ndforge.catalogue import Size
 from ndforge.control.fabric.baselines import Baseline, Key
 from ndforge.control.fabric.runs import Run
-from ndforge.control.fabric.stage_result import Standing
+from ndforge.control.fabric.stage_result import StageResult
 from ndforge_node.findings import Finding, Status, worst
 
 LEFT_OUT = "left out"
@@ -21,14 +21,14 @@ class Verification:
     nodes: Sequence[str]
     left_out: Mapping[str, str]  # why, by node
     findings: Sequence[Finding]
-    standings: Sequence[Standing] = ()
+    stage_results: Sequence[StageResult] = ()
     key: Key | None = None
     baseline: Baseline | None = None
 
     @cached_property
     def verdicts(self) -> dict[str, str]:
-        """By node: a status, or LEFT_OUT. A suspect that cannot be blamed is unknown."""
-        suspects = {node for standing in self.standings for node in standing.suspects}
+        """Each node's status, or LEFT_OUT. A suspect that cannot be blamed is unknown."""
+        suspects = {node for stage_result in self.stage_results for node in stage_result.suspects}
         verdicts = {}
         for node in self.nodes:
             own = [finding for finding in self.findings if finding.subject == node]
@@ -39,9 +39,9 @@ class Verification:
             verdicts[node] = LEFT_OUT if is_untested else status.value
         return verdicts
 
-    def stored_curve(self, standing: Standing) -> Mapping[int, float]:
-        nodes = max(len(run.nodes) for run in standing.runs)
-        figure = self.baseline.figure(standing.stage, nodes) if self.baseline else None
+    def stored_curve(self, stage_result: StageResult) -> Mapping[int, float]:
+        nodes = max(len(run.nodes) for run in stage_result.runs)
+        figure = self.baseline.figure(stage_result.stage, nodes) if self.baseline else None
         return figure.curve if figure else {}
 
     def as_json(self) -> dict[str, object]:
@@ -52,18 +52,18 @@ class Verification:
                 {"name": node, "status": verdict, "left_out": self.left_out.get(node)}
                 for node, verdict in self.verdicts.items()
             ],
-            "stages": [_stage_as_json(standing) for standing in self.standings],
+            "stages": [_stage_as_json(stage_result) for stage_result in self.stage_results],
             "baseline": stored and {"id": stored.id, "saved": stored.saved, **asdict(stored.key)},
         }
 
 
-def outcome(standing: Standing, run: Run) -> str:
-    """In a word."""
+def outcome(stage_result: StageResult, run: Run) -> str:
+    """How a run went, in one word."""
     if run.faults:
         return "fault"
     if run.error or run.wrong:
         return "error" if run.error else "wrong"
-    return "pass" if standing.passes(run) else "slow"
+    return "pass" if stage_result.passes(run) else "slow"
 
 
 def company(run: Run) -> str:
@@ -80,21 +80,21 @@ def in_bytes(size: int) -> str:
     return f"{size / 1024**power:g} {('B', 'KiB', 'MiB', 'GiB')[power]}"
 
 
-def _stage_as_json(standing: Standing) -> dict[str, object]:
+def _stage_as_json(stage_result: StageResult) -> dict[str, object]:
     return {
-        "stage": standing.stage.value,
-        "typical_gbs": standing.typical,
-        "expected_gbs": standing.marks.healthy or None,
-        "slow_under_gbs": standing.line or None,
-        "curve": [{"bytes": size, "busbw_gbs": gbs} for size, gbs in standing.curve.items()],
+        "stage": stage_result.stage.value,
+        "typical_gbs": stage_result.typical,
+        "expected_gbs": stage_result.thresholds.healthy or None,
+        "slow_under_gbs": stage_result.slow_under or None,
+        "curve": [{"bytes": size, "busbw_gbs": gbs} for size, gbs in stage_result.curve.items()],
         "runs": [
             {
                 "round": run.round,
                 "nodes": run.nodes,
                 "busbw_gbs": run.gbs,
-                "outcome": outcome(standing, run),
+                "outcome": outcome(stage_result, run),
                 "detail": detail(run),
             }
-            for run in standing.runs
+            for run in stage_result.runs
         ],
     }

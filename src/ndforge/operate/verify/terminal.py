@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from ndforge.control.fabric.runs import Run
-from ndforge.control.fabric.stage_result import Standing
+from ndforge.control.fabric.stage_result import StageResult
 from ndforge.operate.verify.results import Verification, company, detail, in_bytes, outcome
 
 _MOST_PASSES_LISTED = 8  # in a round
@@ -12,41 +12,41 @@ _BAR_WIDTH = 24
 
 
 def tables(result: Verification) -> list[list[list[str]]]:
-    """Each as rows of cells."""
-    curves = [standing for standing in result.standings if standing.curve]
-    found = [_runs(result.standings)] if result.standings else []
+    """The tables to print, each as rows of cells."""
+    curves = [stage_result for stage_result in result.stage_results if stage_result.curve]
+    found = [_runs(result.stage_results)] if result.stage_results else []
     return [*found, _curves(curves)] if curves else found
 
 
-def _runs(standings: Sequence[Standing]) -> list[list[str]]:
-    fastest = max(run.gbs or 0 for standing in standings for run in standing.runs)
+def _runs(stage_results: Sequence[StageResult]) -> list[list[str]]:
+    fastest = max(run.gbs or 0 for stage_result in stage_results for run in stage_result.runs)
     rows = [["STAGE", "ROUND", "NODES", "GB/s", "", "RESULT"]]
-    for standing in standings:
-        for round_, runs in groupby(standing.runs, key=lambda run: run.round):
-            cells = _round(standing, list(runs), fastest)
-            rows += ([standing.stage.value, str(round_), *each] for each in cells)
+    for stage_result in stage_results:
+        for round_, runs in groupby(stage_result.runs, key=lambda run: run.round):
+            cells = _round(stage_result, list(runs), fastest)
+            rows += ([stage_result.stage.value, str(round_), *each] for each in cells)
     return rows
 
 
-def _round(standing: Standing, runs: Sequence[Run], fastest: float) -> Iterator[list[str]]:
-    passes = sorted(run.gbs or 0 for run in runs if standing.passes(run))
+def _round(stage_result: StageResult, runs: Sequence[Run], fastest: float) -> Iterator[list[str]]:
+    passes = sorted(run.gbs or 0 for run in runs if stage_result.passes(run))
     is_crowded = len(passes) > _MOST_PASSES_LISTED
     if is_crowded:
         span = f"{passes[0]:.0f} to {passes[-1]:.0f}"
         yield [f"{len(passes)} runs", span, _bar(passes[0], fastest), "pass"]
     for run in runs:
-        if not (is_crowded and standing.passes(run)):
+        if not (is_crowded and stage_result.passes(run)):
             figure = "-" if run.gbs is None else f"{run.gbs:.1f}"
-            said = ": ".join(filter(None, (outcome(standing, run), detail(run))))
+            said = ": ".join(filter(None, (outcome(stage_result, run), detail(run))))
             yield [company(run), figure, _bar(run.gbs or 0, fastest), said]
 
 
-def _curves(standings: Sequence[Standing]) -> list[list[str]]:
+def _curves(stage_results: Sequence[StageResult]) -> list[list[str]]:
     """The bars are of the last stage, which is the nearest to a job."""
-    drawn = standings[-1].curve
-    rows = [["MESSAGE", *(f"{each.stage.upper()} GB/s" for each in standings), ""]]
-    for size in sorted({size for standing in standings for size in standing.curve}):
-        figures = (f"{it.curve[size]:.1f}" if size in it.curve else "-" for it in standings)
+    drawn = stage_results[-1].curve
+    rows = [["MESSAGE", *(f"{each.stage.upper()} GB/s" for each in stage_results), ""]]
+    for size in sorted({size for stage_result in stage_results for size in stage_result.curve}):
+        figures = (f"{it.curve[size]:.1f}" if size in it.curve else "-" for it in stage_results)
         rows.append([in_bytes(size), *figures, _bar(drawn.get(size, 0), max(drawn.values()))])
     return rows
 

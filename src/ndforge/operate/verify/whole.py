@@ -8,8 +8,8 @@ from pathlib import Path
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.fabric import judges, uniformity
-from ndforge.control.fabric.baselines import Baselines
-from ndforge.control.fabric.bench import SECONDS_A_RUN, Bench, bench_of, why_unavailable
+from ndforge.control.fabric.baselines import Baselines, key_of
+from ndforge.control.fabric.bench import SECONDS_A_RUN, Bench, Unavailable, bench_of, unavailable
 from ndforge.control.fabric.isolation import Trial
 from ndforge.control.fabric.stages import Stage
 from ndforge.control.inventory import Node
@@ -32,22 +32,23 @@ def verify(
     deep: bool = False,
     seconds: int = SECONDS_A_RUN,
 ) -> Verification:
-    """With no nodes named, of all. `folder` takes the output of runs that go wrong."""
+    """Verify the named nodes, or else all. `folder` takes the output of runs that go wrong."""
     nodes = named or [node for node in cluster.inventory.nodes if not node.is_leaving]
     size = cluster.inventory.size
     readings = probe(cluster, nodes)
     findings, left_out = _screen(cluster, nodes, readings)
     fit = [node for node in nodes if node.name not in left_out]
-    key = baseline_saving.key_of(size, fit, readings)
-    baseline = baselines.load(key.id) if key else None
-    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    key = key_of(size, fit, readings)
+    baseline = baselines.find(key)
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(cluster.clock.time()))
     names = [node.name for node in nodes]
     result = Verification(cluster.names.cluster, size, now, names, {}, findings, (), key, baseline)
     try:
-        busy = why_unavailable(cluster, fit) if fit else {}
+        busy = unavailable(cluster, fit) if fit else {}
         if idle := [node for node in fit if node.name not in busy]:
             with bench_of(cluster, idle, folder, seconds=seconds) as bench:
-                busy |= {n.name: "a job has started on it" for n in idle if n not in bench.nodes}
+                taken = Unavailable("a job has started on it")
+                busy |= {n.name: taken for n in idle if n not in bench.nodes}
                 result = _measure(result, bench, deep) if bench.nodes else result
     except UnreachableError as error:
         stopped = unknown(_UNTESTED, _FABRIC, error.cause, error.fix)
@@ -60,22 +61,24 @@ def verify(
     ]
     if key and not baseline:
         findings += baseline_saving.judge_absence(key, baselines.latest_of(size.name))
-    return replace(result, findings=findings, left_out=left_out | busy)
+    left_out |= {name: each.why for name, each in busy.items()}
+    return replace(result, findings=findings, left_out=left_out)
 
 
 def _screen(
     cluster: Cluster, nodes: Sequence[Node], readings: Mapping[str, Reading]
 ) -> tuple[list[Finding], dict[str, str]]:
     """The findings that need no test, and why each node that they rule out is left out."""
-    left_out = {name: reading.problem for name, reading in readings.items() if not reading.reached}
-    fix = next((it.fix for it in readings.values() if it.fix), "see `ndforge status`")
+    failures = {name: it.failure for name, it in readings.items() if it.failure}
+    left_out = {name: failure.problem for name, failure in failures.items()}
+    fix = next((it.fix for it in failures.values() if it.fix), "see `ndforge status`")
     findings = [
         unknown(_LEFT_OUT, names, f"not tested: {why}", fix) for why, names in grouped(left_out)
     ]
     reached = {name: reading for name, reading in readings.items() if reading.reached}
     findings += uniformity.judge_gates(reached)
     for name, reading in reached.items():
-        if not uniformity.passes_its_gate(reading):
+        if not reading.passes_its_gate:
             left_out[name] = "its gate has not passed"
     fit = [node for node in nodes if node.name not in left_out]
     fabric = uniformity.of_fabric(fit, readings, cluster.inventory.size)
@@ -89,33 +92,36 @@ def _screen(
 def _measure(result: Verification, bench: Bench, deep: bool) -> Verification:
     size, names = result.size, [node.name for node in bench.nodes]
     racks = bench.racks() if size.rack_nodes else {}
-    standings = Trial(size, bench.measure, result.baseline).in_full(names, racks)
-    findings = [finding for standing in standings for finding in judges.judge(standing, size)]
+    stage_results = Trial(size, bench.measure, result.baseline).in_full(names, racks)
+    findings = [
+        finding for stage_result in stage_results for finding in judges.judge(stage_result, size)
+    ]
     if size.rack_nodes and len(names) > 1 and (unplaced := [n for n in names if n not in racks]):
         message = f"the rack of {listed(unplaced)} cannot be read, so NVLink to it was not tried"
         findings.append(unknown(_UNTESTED, _FABRIC, message, "see `nvidia-smi -q` there"))
     if deep:
         bench.cluster.say("Running Azure's health checks, which take 5 to 8 minutes")
         findings += health_checks.judge(bench.run_on_each(health_checks.TASK, "health"))
-    return replace(result, standings=standings, findings=[*result.findings, *findings])
+    return replace(result, stage_results=stage_results, findings=[*result.findings, *findings])
 
 
-def _judge_busy(busy: Mapping[str, str], *, were_named: bool) -> Iterator[Finding]:
-    for why, names in grouped(busy):
+def _judge_busy(busy: Mapping[str, Unavailable], *, were_named: bool) -> Iterator[Finding]:
+    drained = {each.why for each in busy.values() if each.is_drained}
+    for why, names in grouped({name: each.why for name, each in busy.items()}):
         fix = "verify it when it is idle"
-        if "drained" in why:
+        if why in drained:
             fix = "`ndforge node resume NAME` tests a drained node"
         finding = warned(_LEFT_OUT, names, f"not tested: {why}", fix)
         yield replace(finding, status=Status.UNKNOWN) if were_named else finding
 
 
 def _judge_coverage(result: Verification, cluster_nodes: int) -> Iterator[Finding]:
-    if not result.standings:
+    if not result.stage_results:
         yield unknown(_UNTESTED, _FABRIC, "no node was fit and idle", "see `ndforge status`")
     elif not result.size.rdma:
         yield passed(_UNTESTED, _FABRIC, f"{result.size.name} has no InfiniBand to test")
     elif cluster_nodes == 1:
         yield passed(_UNTESTED, _FABRIC, "a cluster of one node has none to test")
-    elif all(standing.stage is Stage.ALONE for standing in result.standings):
+    elif all(stage_result.stage is Stage.ALONE for stage_result in result.stage_results):
         fix = "run it on two or more nodes that are idle and pass alone"
         yield unknown(_UNTESTED, _FABRIC, "no two nodes could be paired", fix)

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from ndforge.cli.ssh import Line
+from ndforge.cli.ssh import SshCommandLine
 from ndforge.control import node_names
 from ndforge.control.inventory import Head, Inventory, Node
+from ndforge.control.ports import Cause
 from ndforge.errors import InputError, NdforgeError
 from ndforge.machine.manifest import Manifest
-from ndforge.operate import ssh_config
+from ndforge.operate import ssh_config, ssh_failures
 from support.builders import KEY
 from support.outside import program
 
@@ -54,18 +55,18 @@ def test_a_name_that_fits_no_node_never_means_all_of_them(given):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("-s dev", Line(["-s", "dev"])),
-        ("3 -s dev uname -s", Line(["-s", "dev"], [], "3", ["uname", "-s"])),
-        ("--stack=dev -- ls -s", Line(["--stack=dev"], [], None, ["ls", "-s"])),
-        ("-AtL 1:a:2 -oA=b 3 -v", Line([], ["-AtL", "1:a:2", "-oA=b", "-v"], "3")),
+        ("-s dev", SshCommandLine(["-s", "dev"])),
+        ("3 -s dev uname -s", SshCommandLine(["-s", "dev"], [], "3", ["uname", "-s"])),
+        ("--stack=dev -- ls -s", SshCommandLine(["--stack=dev"], [], None, ["ls", "-s"])),
+        ("-AtL 1:a:2 -oA=b 3 -v", SshCommandLine([], ["-AtL", "1:a:2", "-oA=b", "-v"], "3")),
         (
             "-l ada 3 rsync --server -se.Ls .",
-            Line([], ["-l", "ada"], "3", ["rsync", "--server", "-se.Ls", "."]),
+            SshCommandLine([], ["-l", "ada"], "3", ["rsync", "--server", "-se.Ls", "."]),
         ),
     ],
 )
 def test_ssh_tells_our_options_from_its_own_and_from_the_command(words, expected):
-    assert Line.parse(words.split()) == expected
+    assert SshCommandLine.parse(words.split()) == expected
 
 
 def test_openssh_reads_the_config_as_it_is_meant(tmp_path):
@@ -99,6 +100,27 @@ def test_a_pool_without_a_head_is_reached_directly(tmp_path):
     text = ssh_config.render(Inventory(SCALE_SET, NODES), ssh_config.Access(tmp_path))
     assert "ProxyJump" not in text
     assert text.count("HostName 10.0.1.") == 4
+
+
+@pytest.mark.parametrize(
+    ("stderr", "cause"),
+    [
+        ("ssh: connect to host 10.0.0.4 port 22: Connection refused", Cause.NOT_UP_YET),
+        ("ssh: connect to host 10.0.0.4 port 22: Operation timed out", Cause.NOT_UP_YET),
+        ("kex_exchange_identification: read: Connection reset by peer", Cause.NOT_UP_YET),
+        ("ssh: connect to host 10.0.0.4 port 22: Network is unreachable", Cause.NO_CONNECTION),
+        ("A banner\nada@10.0.0.4: Permission denied (publickey).", Cause.LOGIN_DENIED),
+        ("@@@@\nHost key verification failed.\nConnection closed", Cause.HOST_KEY_CHANGED),
+    ],
+)
+def test_what_ssh_prints_is_classified(stderr, cause, tmp_path):
+    assert ssh_failures.classify(HEAD, stderr, tmp_path).cause is cause
+
+
+def test_a_refusal_by_sudo_is_told_from_a_script_that_fails():
+    assert ssh_failures.of_script(1, "sudo: a password is required\n").cause is Cause.NO_SUDO
+    failure = ssh_failures.of_script(1, "first\nlast\n")
+    assert (failure.cause, failure.problem) == (Cause.SCRIPT_FAILED, "last")
 
 
 def packed(text):

@@ -1,1 +1,0 @@
-"""Reaching the machines with OpenSSH."""

@@ -1,0 +1,60 @@
+"""A cluster as an operator's computer reaches it: the real adapters, and perhaps a stack."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ndforge.control.cluster import Cluster
+from ndforge.control.journal import TagJournal
+from ndforge.engine.backend import LocalBackend
+from ndforge.engine.project import Project
+from ndforge.naming import Names
+from ndforge.operate.fleet import Fleet
+from ndforge.operate.ssh import OpenSsh
+from ndforge.operate.ssh_config import Access
+from ndforge.spec import ClusterSpec
+
+
+@dataclass(frozen=True)
+class StackConfig:
+    project: Project
+    name: str
+    spec: ClusterSpec
+
+
+class Session(Cluster):
+    def __init__(
+        self,
+        names: Names,
+        group: str,
+        fleet: Fleet,
+        *,
+        say: Callable[[str], None],
+        stack: StackConfig | None = None,
+        ssh_user: str | None = None,
+        ssh_key: Path | None = None,
+    ) -> None:
+        data = LocalBackend.of_user().folder.absolute()
+        place = re.sub(r"[^\w.-]", "_", f"{names.cluster}.{group}.{fleet.subscription}".lower())
+        folder = data / "clusters" / place
+        self.fleet = fleet
+        self.stack = stack
+        self.spec = stack.spec if stack else None
+        self.access = Access(folder / "known_hosts", ssh_user, ssh_key)
+        self.ssh = OpenSsh(self.access)
+        super().__init__(
+            names=names,
+            azure=fleet,
+            shell=self.ssh,
+            journal=TagJournal(fleet),
+            clock=time,
+            say=say,
+            folder=folder,
+            baselines_folder=Path(os.environ.get("NDFORGE_BASELINES") or data / "baselines"),
+        )
+
+    def close(self) -> None:
+        self.ssh.close()
