@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from control.fakes import BAD_GPU, DENIED, SLURM_IS_DOWN
+from control.fakes import BAD_GPU, DENIED, HEAD, SLURM_IS_DOWN
 from ndforge.control.slurm import ListNodes
 from ndforge_node.events import Event
 from ndforge_node.findings import Finding, Status
@@ -46,6 +46,29 @@ def test_changed_gate_settings_show_four_stale_before_and_after_up(lab):
     report = lab.json("status", "--cluster", NAME)
     assert problems(report) == [("stale-settings", "warn", name) for name in lab.names]
     assert report["usable_nodes"] == 4
+
+
+def test_a_change_that_only_the_head_takes_shows_before_up_and_reaches_it_by_a_sync(lab):
+    lab.configure(slurmConf={"MinJobAge": "600"})
+    stale_head = ("stale-settings", "warn", HEAD)
+    assert problems(lab.json("status")) == [stale_head, ("not-deployed", "warn", f"{NAME}-nodes")]
+    assert "not deployed yet" in lab.ndforge("node", "sync").err
+    lab.up()
+    assert problems(lab.json("status")) == [stale_head]
+    assert (lab.ndforge("node", "sync").code, problems(lab.json("status"))) == (0, [])
+
+
+def test_machines_with_an_earlier_agent_are_usable_repairable_and_stale_until_a_sync(lab):
+    for machine in lab.machines.values():
+        machine.manifest = replace(machine.manifest, agent="an earlier release")
+        machine.gate = tuple(replace(each, facts={}) for each in machine.gate)
+    report = lab.json("status")
+    assert ([row["needs_sync"] for row in report["nodes"]], report["usable_nodes"]) == (
+        [["agent"]] * 4,
+        4,
+    )
+    assert lab.ndforge("node", "reboot", "1", "--yes").code == 0
+    assert (lab.ndforge("node", "sync").code, problems(lab.json("status"))) == (0, [])
 
 
 def test_a_new_image_or_cloud_init_is_stale_until_a_reimage(lab):

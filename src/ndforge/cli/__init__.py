@@ -107,6 +107,4 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
 
 
 def _load(name: str) -> Any:
-    if name in ("node:reboot", "node:redeploy", "node:reimage"):
-        return next(each for each in _load("node:COMMANDS") if each.__name__ == name[5:])
     return resolve_name(f"{__name__}.{name}")

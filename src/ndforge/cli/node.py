@@ -111,12 +111,8 @@ def _repair_command(name: str, summary: str) -> "Callable[..., None]":
     return on_cluster(command)
 
 
-COMMANDS = (
-    logs,
-    sync,
-    drain,
-    resume,
-    _repair_command("reboot", "Save the evidence, restart the nodes, and test them."),
-    _repair_command("redeploy", "The same, on other hardware. It wipes the NVMe scratch."),
-    _repair_command("reimage", "The same, with a fresh OS disk from today's image and settings."),
+reboot = _repair_command("reboot", "Save the evidence, restart the nodes, and test them.")
+redeploy = _repair_command("redeploy", "The same, on other hardware. It wipes the NVMe scratch.")
+reimage = _repair_command(
+    "reimage", "The same, with a fresh OS disk from today's image and settings."
 )

@@ -86,7 +86,7 @@ class Slurm:
     def ask(self, request: Request[Answer]) -> Answer:
         answer = self._ask_head(request)
         if isinstance(answer, Failure):
-            what = "Slurm has refused" if answer.has_logged_in else "the head cannot be reached"
+            what = "Slurm gave an error" if answer.has_logged_in else "the head cannot be reached"
             fix = answer.fix or "see `ndforge ssh head journalctl -u slurmctld`"
             raise UnreachableError(f"{what}: {answer.problem}", fix=fix)
         return answer

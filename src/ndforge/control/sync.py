@@ -14,6 +14,7 @@ from ndforge.errors import NdforgeError
 from ndforge.machine.archive import agent_release
 from ndforge.machine.manifest import Manifest
 from ndforge.machine.sync import intended, order
+from ndforge.naming import Names
 from ndforge.spec import ClusterSpec
 from ndforge.words import listed
 from ndforge_node.findings import Finding, Status
@@ -45,8 +46,7 @@ def sync(
     """Update the machines that are stale. It refuses while `configured` is not what is deployed."""
     manifests = Manifests.deployed(cluster.inventory)
     wanted = {each.name: _manifest_for(each, manifests) for each in machines}
-    deployed = manifests.node
-    if configured and deployed and intended(deployed, configured, cluster.names) != deployed:
+    if configured and after_up(manifests, configured, cluster.names) != manifests:
         raise NdforgeError("the config has changes that are not deployed yet", fix=_DEPLOY)
     before = probe(cluster, machines, manifests.paths)
     stale = {
@@ -65,6 +65,12 @@ def sync(
         _outcome(name, stale.get(name, []), failures.get(name), reading, wanted[name])
         for name, reading in after.items()
     ]
+
+
+def after_up(deployed: Manifests, spec: ClusterSpec, names: Names) -> Manifests:
+    """The manifests that the next `up` would store."""
+    node, head = (each and intended(each, spec, names) for each in (deployed.node, deployed.head))
+    return Manifests(node, head)
 
 
 def _manifest_for(machine: Machine, manifests: Manifests) -> Manifest:
@@ -89,8 +95,8 @@ def _outcome(
         return Finding("sync", Status.UNKNOWN, name, now.failure.problem, fix)
     if still := staleness.needs_sync(now, manifest):
         stuck = [f"{f.subject}: {f.message}" for f in now.setup if f.status is Status.FAIL]
-        problem = failure.problem if failure else f"still stale: {', '.join(still)}"
-        cause = "; ".join(stuck) or problem
+        causes = [*stuck, failure.problem] if failure else stuck
+        cause = "; ".join(causes) or f"still stale: {', '.join(still)}"
         return Finding("sync", Status.FAIL, name, cause, f"correct that, {again}")
     message = f"updated: {', '.join(was_stale)}" if was_stale else "up to date"
     return Finding("sync", Status.PASS, name, message)

@@ -11,8 +11,9 @@ from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Inventory, Node
 from ndforge.control.probe import Reading, probe
+from ndforge.control.sync import after_up
 from ndforge.errors import NdforgeError
-from ndforge.machine.sync import intended
+from ndforge.machine.manifest import Manifest
 from ndforge.operate.ssh_failures import behind_the_head
 from ndforge.preflight.cost import Cost, cost_of
 from ndforge.preflight.plan import Machines
@@ -115,35 +116,37 @@ class Overview:
 def gather(cluster: Cluster, spec: ClusterSpec | None) -> Overview:
     inventory = cluster.inventory
     deployed, manifest_error = _manifests(inventory)
-    wanted = deployed.node
-    if wanted and spec:
-        wanted = intended(wanted, spec, cluster.names)
-    paths = deployed.paths | set(wanted.files if wanted else ())
+    wanted = after_up(deployed, spec, cluster.names) if spec else deployed
+    paths = deployed.paths | wanted.paths
     readings, in_slurm, slurm_error = _ask(cluster, paths)
     not_listed = SlurmView.UNKNOWN if slurm_error else SlurmView.ABSENT
 
     def row(node: Node) -> Row:
         reading = readings[node.name]
         known = in_slurm.get(node.name, not_listed) if cluster.slurm else SlurmView.NO_SLURM
-        sync = staleness.needs_sync(reading, wanted) if wanted and reading.reached else None
-        reimage = staleness.needs_reimage(node, inventory, reading, wanted)
-        return Row(node, reading, known, sync, reimage)
+        reimage = staleness.needs_reimage(node, inventory, reading, wanted.node)
+        return Row(node, reading, known, _needs_sync(reading, wanted.node), reimage)
 
     head = readings[inventory.head.name] if inventory.head else None
     return Overview(
         inventory,
         [row(node) for node in inventory.nodes],
         head,
-        staleness.needs_sync(head, deployed.head)
-        if head and head.reached and deployed.head
-        else [],
+        _needs_sync(head, wanted.head) or [],
         slurm_error,
         manifest_error,
-        is_deployed_as_configured=wanted == deployed.node
+        is_deployed_as_configured=wanted == deployed
         and not (spec and staleness.disk_differs(spec, inventory)),
         configured_nodes=spec.nodes if spec else None,
         usd_per_node_hour=spec.usd_per_node_hour if spec else None,
     )
+
+
+def _needs_sync(reading: Reading | None, manifest: Manifest | None) -> list[str] | None:
+    """None if that cannot be told."""
+    if reading and reading.reached and manifest:
+        return staleness.needs_sync(reading, manifest)
+    return None
 
 
 def _manifests(inventory: Inventory) -> tuple[Manifests, NdforgeError | None]:
