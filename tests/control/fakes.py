@@ -13,7 +13,6 @@ from ndforge.control.inventory import Head, Inventory, Node
 from ndforge.control.ports import Cause, Failure
 from ndforge.control.probe import Probe, Reading
 from ndforge.control.repairs.evidence import TakeSnapshot
-from ndforge.control.sizing.pause import Ping
 from ndforge.control.slurm import (
     CreateNodes,
     DeleteNodes,
@@ -193,7 +192,7 @@ class FakeShell:
                 self.admit(name)
             case Install(manifest):
                 machine.manifest = manifest
-            case Ping() | TrySudo() | peers.InstallKeys():
+            case TrySudo() | peers.InstallKeys():
                 pass
             case _:
                 assert name == HEAD, f"only the head answers {request}"

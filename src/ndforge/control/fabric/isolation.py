@@ -24,18 +24,18 @@ class Trial:
     def in_full(
         self, nodes: Sequence[str], racks: Mapping[str, str] | None = None
     ) -> list[StageResult]:
-        """A node that fails one stage is kept out of the next. `racks` gives each node's."""
-        stage_results = self.up_to_pairs(nodes, nodes)
-        good = stage_results[-1].good if stage_results[-1].stage is Stage.PAIRS else []
+        """Run all stages. A node that fails one is kept out of the next. `racks` is by node."""
+        results = self.up_to_pairs(nodes, nodes)
+        good = results[-1].good if results[-1].stage is Stage.PAIRS else []
         members: dict[str, Group] = {}
         for node in good:
             if racks and node in racks:
                 members[racks[node]] = (*members.get(racks[node], ()), node)
         if groups := [group for group in members.values() if len(group) > 1]:
-            stage_results.append(self._repeat(Stage.RACKS, groups))
+            results.append(self._repeat(Stage.RACKS, groups))
         if len(good) > 2:
-            stage_results.append(self._repeat(Stage.TOGETHER, [tuple(good)]))
-        return stage_results
+            results.append(self._repeat(Stage.TOGETHER, [tuple(good)]))
+        return results
 
     def up_to_pairs(self, nodes: Sequence[str], wanted: Collection[str]) -> list[StageResult]:
         """Nodes pair up in the order given. Those not `wanted` are there only as partners."""
@@ -45,53 +45,50 @@ class Trial:
             return [alone]
         thresholds = thresholds_for(self.size, Stage.PAIRS, 2, self.baseline)
         pairs = StageResult(Stage.PAIRS, fit, thresholds)
-        return [alone, self._play(pairs, lambda stage_result: next_pairs(stage_result, wanted))]
+        return [alone, self._run_rounds(pairs, lambda result: next_pairs(result, wanted))]
 
     def _repeat(self, stage: Stage, groups: Sequence[Group]) -> StageResult:
         nodes = [node for group in groups for node in group]
         thresholds = thresholds_for(self.size, stage, max(map(len, groups)), self.baseline)
-        return self._play(
+        return self._run_rounds(
             StageResult(stage, nodes, thresholds),
-            lambda stage_result: [group for group in groups if _is_in_doubt(stage_result, group)],
+            lambda result: [group for group in groups if _is_in_doubt(result, group)],
         )
 
-    def _play(
-        self, stage_result: StageResult, plan: Callable[[StageResult], list[Group]]
+    def _run_rounds(
+        self, result: StageResult, plan: Callable[[StageResult], list[Group]]
     ) -> StageResult:
         for round_ in range(1, ROUNDS + 1):
-            if not (groups := plan(stage_result)):
+            if not (groups := plan(result)):
                 break
-            runs = self.measure(stage_result.stage, round_, groups)
-            stage_result = replace(stage_result, runs=[*stage_result.runs, *runs])
-        return stage_result
+            runs = self.measure(result.stage, round_, groups)
+            result = replace(result, runs=[*result.runs, *runs])
+        return result
 
 
-def _is_in_doubt(stage_result: StageResult, group: Group) -> bool:
-    runs = stage_result.runs_of(group[0])
-    if any(
-        stage_result.passes(run) and (run.gbs or 0) >= stage_result.thresholds.healthy
-        for run in runs
-    ):
+def _is_in_doubt(result: StageResult, group: Group) -> bool:
+    runs = result.runs_of(group[0])
+    if any(result.passes(run) and (run.gbs or 0) >= result.thresholds.healthy for run in runs):
         return False
     # A hang takes the whole time limit, so an error gets one more try and not two.
-    return not any(map(stage_result.is_exposed, group)) and sum(not run.curve for run in runs) < 2
+    return not any(map(result.is_exposed, group)) and sum(not run.curve for run in runs) < 2
 
 
-def next_pairs(stage_result: StageResult, wanted: Collection[str]) -> list[Group]:
+def next_pairs(result: StageResult, wanted: Collection[str]) -> list[Group]:
     """Pair each suspect with a good node, or with another suspect once the good ones run out."""
-    suspects, good = list(stage_result.suspects), list(stage_result.good)
-    if stage_result.is_marginal and not suspects:
+    suspects, good = list(result.suspects), list(result.good)
+    if result.is_marginal and not suspects:
         # In a small cluster one node can have slowed down every run so far.
         suspects, good = good, []
     if not set(suspects) & set(wanted):
         return []
-    suspects.sort(key=lambda node: _what_is_known(stage_result, node))
+    suspects.sort(key=lambda node: _pairing_order(result, node))
     pairs: list[Group] = []
     while suspects:
         node = suspects.pop(0)
         if not (choice := good or suspects):
             break
-        met = {other for run in stage_result.runs_of(node) for other in run.nodes}
+        met = {other for run in result.runs_of(node) for other in run.nodes}
         partner = next((other for other in choice if other not in met), None)
         if partner is None and not good and len(choice) > 1:
             continue  # it has met them all, and they may not have met each other
@@ -100,7 +97,7 @@ def next_pairs(stage_result: StageResult, wanted: Collection[str]) -> list[Group
     return pairs
 
 
-def _what_is_known(stage_result: StageResult, node: str) -> tuple[int, ...]:
-    """One node of each bad pair goes before the second of any: clearing it convicts the other."""
-    runs = stage_result.runs_of(node)
-    return len(stage_result.evidence(node)), len(runs), runs[0].nodes.index(node) if runs else 0
+def _pairing_order(result: StageResult, node: str) -> tuple[int, ...]:
+    """Retest one node of every bad pair first: if it passes, its partner is at fault."""
+    runs = result.runs_of(node)
+    return len(result.evidence(node)), len(runs), runs[0].nodes.index(node) if runs else 0

@@ -19,17 +19,15 @@ _SHARED_CAUSE = "drain nothing yet: check what they share, such as the image and
 _THE_SWITCHES = "look at `ndforge-node rails` during a job, and ask Azure support about the fabric"
 
 
-def judge(stage_result: StageResult, size: Size) -> Iterator[Finding]:
-    culprits = [node for node in stage_result.suspects if stage_result.is_culprit(node)]
-    yield from (blame(stage_result, node) for node in culprits)
-    yield from undecided(
-        stage_result, [node for node in stage_result.suspects if node not in culprits]
-    )
-    if stage_result.good:
-        yield _sum_up(stage_result, size)
-        yield from _near_misses(stage_result)
-        yield from lapses(stage_result, stage_result.runs)
-    yield from _warnings(stage_result)
+def judge(result: StageResult, size: Size) -> Iterator[Finding]:
+    culprits = [node for node in result.suspects if result.is_culprit(node)]
+    yield from (blame(result, node) for node in culprits)
+    yield from undecided(result, [node for node in result.suspects if node not in culprits])
+    if result.good:
+        yield _sum_up(result, size)
+        yield from _near_misses(result)
+        yield from lapses(result, result.runs)
+    yield from _warnings(result)
 
 
 def repair(node: str, action: Action) -> str:
@@ -40,37 +38,33 @@ def repair(node: str, action: Action) -> str:
     return f"{remedy}; under Slurm, `ndforge node drain {node}` keeps jobs off it meanwhile"
 
 
-def blame(stage_result: StageResult, node: str) -> Finding:
-    faults = (f for run in stage_result.runs_of(node) for f in run.faults if f.subject == node)
+def blame(result: StageResult, node: str) -> Finding:
+    faults = (f for run in result.runs_of(node) for f in run.faults if f.subject == node)
     if fault := next(faults, None):
         fix = f"{fault.fix}; {repair(node, Action.REBOOT)}"
         return replace(fault, fix=fix, action=Action.REBOOT)
-    runs = stage_result.evidence(node)
+    runs = result.evidence(node)
     partners = list(dict.fromkeys(other for run in runs for other in run.nodes if other != node))
     company = f"with good nodes ({listed(partners)})" if partners else "alone"
     if any(run.wrong for run in runs):
         message = f"some of its sums are wrong {company}"
         return failed("nccl-wrong", node, message, Action.REPLACE, repair(node, Action.REPLACE))
     if speeds := [run.gbs for run in runs if run.gbs is not None]:
-        message = f"it reaches {max(speeds):.0f} GB/s {company}, {_shortfall(stage_result)}"
+        message = f"it reaches {max(speeds):.0f} GB/s {company}, {_shortfall(result)}"
         return failed("nccl-bandwidth", node, message, Action.REBOOT, repair(node, Action.REBOOT))
     return _test_error(node, f"the test breaks when it runs {company}", runs)
 
 
-def undecided(stage_result: StageResult, nodes: Sequence[str]) -> Iterator[Finding]:
+def undecided(result: StageResult, nodes: Sequence[str]) -> Iterator[Finding]:
     """Report each kind of trouble among the suspects that cannot be blamed one by one."""
-    subject, among = stage_result.stage.label, set(nodes)
-    runs = [run for run in stage_result.runs if among.intersection(run.nodes)]
+    subject, among = result.stage.label, set(nodes)
+    runs = [run for run in result.runs if among.intersection(run.nodes)]
     # A run with a culprit in it says nothing of the others.
-    runs = [run for run in runs if not any(map(stage_result.is_culprit, run.nodes))]
+    runs = [run for run in runs if not any(map(result.is_culprit, run.nodes))]
 
     def who(some: Sequence[Run]) -> str:
         names = [node for node in nodes if any(node in run.nodes for run in some)]
-        return (
-            f"all {len(names)} nodes"
-            if len(names) == len(stage_result.nodes) > 2
-            else listed(names)
-        )
+        return f"all {len(names)} nodes" if len(names) == len(result.nodes) > 2 else listed(names)
 
     if faulty := [run for run in runs if run.faults]:
         fault = faulty[0].faults[0]
@@ -78,14 +72,12 @@ def undecided(stage_result: StageResult, nodes: Sequence[str]) -> Iterator[Findi
         yield failed(fault.id, subject, message, Action.IGNORE, f"{_SHARED_CAUSE}; {fault.fix}")
     if wrong := [run for run in runs if run.wrong]:
         message = f"some sums are wrong on {who(wrong)}; cannot tell which node is at fault"
-        yield failed(
-            "nccl-wrong", subject, message, Action.IGNORE, _way_forward(stage_result, nodes)
-        )
+        yield failed("nccl-wrong", subject, message, Action.IGNORE, _way_forward(result, nodes))
     if slow := [run for run in runs if run.is_sound]:
         speed = median(run.gbs or 0 for run in slow)
-        message = f"{speed:.0f} GB/s on {who(slow)}, {_shortfall(stage_result)}"
+        message = f"{speed:.0f} GB/s on {who(slow)}, {_shortfall(result)}"
         message += "; cannot tell which node is slow, if any one is"
-        fix = _way_forward(stage_result, nodes)
+        fix = _way_forward(result, nodes)
         yield failed("nccl-bandwidth", subject, message, Action.IGNORE, fix)
     if broken := [run for run in runs if run.error and not run.faults]:
         yield _test_error(subject, f"the test breaks on {who(broken)}", broken)
@@ -94,11 +86,11 @@ def undecided(stage_result: StageResult, nodes: Sequence[str]) -> Iterator[Findi
         yield unknown("nccl-bandwidth", subject, message, "run `ndforge verify` on them again")
 
 
-def lapses(stage_result: StageResult, runs: Sequence[Run]) -> Iterator[Finding]:
+def lapses(result: StageResult, runs: Sequence[Run]) -> Iterator[Finding]:
     """Report the bad ones among `runs`, although other runs have cleared all their nodes."""
-    good, subject = set(stage_result.good), stage_result.stage.label
+    good, subject = set(result.good), result.stage.label
     for run in runs:
-        if stage_result.passes(run) or not good.issuperset(run.nodes):
+        if result.passes(run) or not good.issuperset(run.nodes):
             continue
         names, again = listed(run.nodes), f"run `ndforge verify` on them again{_see(run)}"
         if run.wrong or run.faults:
@@ -107,66 +99,60 @@ def lapses(stage_result: StageResult, runs: Sequence[Run]) -> Iterator[Finding]:
             yield failed(kind, subject, f"in one run of {names}: {what}", Action.IGNORE, again)
         elif run.error:
             yield warned("nccl-error", subject, f"one run of {names} broke: {run.error}", again)
-        elif stage_result.stage is Stage.PAIRS:
+        elif result.stage is Stage.PAIRS:
             message = f"{names} reached {run.gbs:.0f} GB/s together, but each keeps up with another"
             yield warned("nccl-bandwidth", subject, message, f"if it repeats, {_THE_SWITCHES}")
 
 
-def _sum_up(stage_result: StageResult, size: Size) -> Finding:
-    subject, thresholds = stage_result.stage.label, stage_result.thresholds
-    count = counted(len(stage_result.good))
-    if stage_result.stage is Stage.ALONE and size.gpus == 1:
+def _sum_up(result: StageResult, size: Size) -> Finding:
+    subject, thresholds = result.stage.label, result.thresholds
+    count = counted(len(result.good))
+    if result.stage is Stage.ALONE and size.gpus == 1:
         return passed("nccl-bandwidth", subject, f"it runs on {count}; one GPU has no link to time")
-    measured = f"{stage_result.typical:.0f} GB/s on {count}"
+    measured = f"{result.typical:.0f} GB/s on {count}"
     if not thresholds.faulty:
         message = f"{measured}, but no pass mark is known for {size.name}"
         return unknown(NO_MARK, subject, message, "if that is right, pass --save-baseline")
     message = f"{measured}, {thresholds.healthy:.0f} or more expected"
-    if stage_result.is_marginal:
+    if result.is_marginal:
         message += "; cannot tell which node is slow, if any one is"
-        return warned(
-            "nccl-bandwidth", subject, message, _way_forward(stage_result, stage_result.good)
-        )
+        return warned("nccl-bandwidth", subject, message, _way_forward(result, result.good))
     return passed("nccl-bandwidth", subject, message)
 
 
-def _near_misses(stage_result: StageResult) -> Iterator[Finding]:
-    for node in stage_result.good if stage_result.stage is Stage.ALONE else ():
-        if (best := stage_result.best[node]) < (mark := stage_result.thresholds.faulty):
+def _near_misses(result: StageResult) -> Iterator[Finding]:
+    for node in result.good if result.stage is Stage.ALONE else ():
+        if (best := result.best[node]) < (mark := result.thresholds.faulty):
             message = f"it reaches {best:.0f} GB/s alone, just under {mark:.0f}"
             fix = f"if it repeats, try `ndforge node reboot {node}`"
-            yield warned(
-                "nccl-bandwidth", node, f"{message} ({stage_result.thresholds.basis})", fix
-            )
+            yield warned("nccl-bandwidth", node, f"{message} ({result.thresholds.basis})", fix)
 
 
-def _warnings(stage_result: StageResult) -> Iterator[Finding]:
+def _warnings(result: StageResult) -> Iterator[Finding]:
     """Report one warning of each id, as a setting that draws one does so on every node."""
-    notes = [note for run in stage_result.runs if run.is_sound for note in run.notes]
+    notes = [note for run in result.runs if run.is_sound for note in run.notes]
     for finding_id in dict.fromkeys(note.id for note in notes):
         alike = [note for note in notes if note.id == finding_id]
         names = listed(dict.fromkeys(note.subject for note in alike))
         message = f"{alike[0].message}, on {names}"
-        yield replace(
-            alike[0], status=Status.WARN, subject=stage_result.stage.label, message=message
-        )
+        yield replace(alike[0], status=Status.WARN, subject=result.stage.label, message=message)
 
 
-def _shortfall(stage_result: StageResult) -> str:
-    thresholds, limit = stage_result.thresholds, stage_result.slow_under
-    if stage_result.is_slow_throughout or thresholds.faulty >= limit:
+def _shortfall(result: StageResult) -> str:
+    thresholds, limit = result.thresholds, result.slow_under
+    if result.is_slow_throughout or thresholds.faulty >= limit:
         return f"under {thresholds.faulty:.0f} ({thresholds.basis})"
-    return f"under {limit:.0f} ({KEEPING_UP:.0%} of the others' {stage_result.typical:.0f})"
+    return f"under {limit:.0f} ({KEEPING_UP:.0%} of the others' {result.typical:.0f})"
 
 
-def _way_forward(stage_result: StageResult, nodes: Sequence[str]) -> str:
-    if stage_result.stage is Stage.TOGETHER:
+def _way_forward(result: StageResult, nodes: Sequence[str]) -> str:
+    if result.stage is Stage.TOGETHER:
         return f"the pairs are fine, so {_THE_SWITCHES}"
-    if stage_result.stage is Stage.RACKS:
+    if result.stage is Stage.RACKS:
         return "check nvidia-imex on these nodes, then run `ndforge verify` on half of them"
-    if stage_result.stage is Stage.PAIRS and len(stage_result.nodes) == 2:
+    if result.stage is Stage.PAIRS and len(result.nodes) == 2:
         return "it takes a third node to tell; compare `ndforge node logs` of the two"
-    if len(nodes) < len(stage_result.nodes) and stage_result.good:
+    if len(nodes) < len(result.nodes) and result.good:
         return "run `ndforge verify` again on these and as many good nodes"
     return _SHARED_CAUSE
 

@@ -60,59 +60,55 @@ def _test(
     with bench_of(cluster, everyone, new_folder(cluster), held=_drains(cluster, names)) as bench:
         ready = [node.name for node in bench.nodes]
         trial = Trial(size, bench.measure, baseline)
-        stage_results = trial.up_to_pairs(ready, names) if set(ready) & set(names) else []
+        results = trial.up_to_pairs(ready, names) if set(ready) & set(names) else []
     has_fabric = size.rdma and len(cluster.inventory.nodes) > 1
     for name in names:
         if name in ready:
-            yield from judge(name, stage_results, names, has_fabric, is_upgrade=is_upgrade)
+            yield from judge(name, results, names, has_fabric, is_upgrade=is_upgrade)
         else:
             yield _untested(name, "a job has started on it")
 
 
 def judge(
     node: str,
-    stage_results: Sequence[StageResult],
+    results: Sequence[StageResult],
     subjects: Sequence[str],
     has_fabric: bool,
     *,
     is_upgrade: bool = False,
 ) -> Iterator[Finding]:
-    for stage_result in stage_results:
-        if stage_result.is_culprit(node):
-            yield judges.blame(stage_result, node)
+    for result in results:
+        if result.is_culprit(node):
+            yield judges.blame(result, node)
             return
-        if node in stage_result.suspects:
-            # Where only canaries are slow, it is their image, whichever of them it may be.
-            is_ours = is_upgrade and set(stage_result.suspects) <= set(subjects)
-            for finding in judges.undecided(stage_result, [node]):
-                stands = (
-                    is_ours or stage_result.is_exposed(node) or finding.status is not Status.FAIL
-                )
+        if node in result.suspects:
+            # If only canaries are slow, the new image fails, even if no one node can be blamed.
+            is_ours = is_upgrade and set(result.suspects) <= set(subjects)
+            for finding in judges.undecided(result, [node]):
+                stands = is_ours or result.is_exposed(node) or finding.status is not Status.FAIL
                 status = finding.status if stands else Status.UNKNOWN
                 yield replace(finding, subject=node, status=status)
             return
-        yield _cleared(stage_result, node)
-        lapses = judges.lapses(stage_result, stage_result.runs_of(node))
+        yield _cleared(result, node)
+        lapses = judges.lapses(result, result.runs_of(node))
         yield from (replace(each, subject=node) for each in lapses)
-    if has_fabric and stage_results[-1].stage is not Stage.PAIRS:
+    if has_fabric and results[-1].stage is not Stage.PAIRS:
         yield _untested(node, "no good neighbour is idle, so its fabric was not tried")
 
 
-def _cleared(stage_result: StageResult, node: str) -> Finding:
-    best = max(
-        filter(stage_result.passes, stage_result.runs_of(node)), key=lambda run: run.gbs or 0
-    )
+def _cleared(result: StageResult, node: str) -> Finding:
+    best = max(filter(result.passes, result.runs_of(node)), key=lambda run: run.gbs or 0)
     partners = listed(other for other in best.nodes if other != node)
     measured = f"it reaches {best.gbs:.0f} GB/s {f'with {partners}' if partners else 'alone'}"
     if not best.gbs:
         return passed("nccl-bandwidth", node, "the test runs; one GPU has no link to time")
-    if not stage_result.thresholds.faulty:
-        if len(stage_result.good) > 1:
+    if not result.thresholds.faulty:
+        if len(result.good) > 1:
             return passed("nccl-bandwidth", node, f"{measured}, as its neighbours do")
         fix = "if that is right, run `ndforge verify --save-baseline`"
         return warned(judges.NO_MARK, node, f"{measured}, but no pass mark is known", fix)
-    message = f"{measured}, {stage_result.thresholds.healthy:.0f} or more expected"
-    if best.gbs < stage_result.thresholds.healthy:
+    message = f"{measured}, {result.thresholds.healthy:.0f} or more expected"
+    if best.gbs < result.thresholds.healthy:
         return warned("nccl-bandwidth", node, message, "`ndforge verify` compares it with all")
     return passed("nccl-bandwidth", node, message)
 

@@ -20,7 +20,7 @@ _SECONDS_TO_DIE = 10
 _SECONDS_TO_ANSWER = 60
 _MOST_LINES = 20_000
 _HEADING = re.compile(r"^==> run \d+ <==\n", re.MULTILINE)
-# At INFO a large run logs a hundred megabytes. Keep one line of each telling sort for each host.
+# At INFO a large run logs a hundred megabytes. Keep one useful line of each kind for each host.
 _FILTER = f"""\
 $0 == "{_STARTED}" {{ next }}
 /^[^ ]+:[0-9]+:[0-9]+ \\[[0-9]+\\] .*NCCL (INFO|WARN) / {{
@@ -40,7 +40,7 @@ class Task:
 
     @property
     def patience(self) -> int:
-        """How long a launcher may take over it, as a dead node does not time itself out."""
+        """The launcher's own time limit in seconds, as a dead node does not time itself out."""
         return self.seconds + _SECONDS_TO_START
 
 

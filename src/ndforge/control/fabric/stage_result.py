@@ -41,7 +41,7 @@ class StageResult:
         if not bests:
             return None
         least = _ALIKE * bests[math.ceil(0.75 * (len(bests) - 1))]
-        # Each node's first such run counts, as the best of several is too high by its noise.
+        # Take each node's first fast run, as noise makes the best of several too high.
         fast = (run for run in reversed(self.runs) if run.is_sound and (run.gbs or 0) >= least)
         return median({node: run.gbs or 0 for run in fast for node in run.nodes}.values())
 

@@ -28,7 +28,7 @@ class Trait:
 
     @property
     def counts(self) -> list[tuple[str, int]]:
-        """The commonest value first."""
+        """Each value and the number of nodes that have it, the commonest first."""
         return Counter(value for value in self.values.values() if value).most_common()
 
     @property

@@ -9,7 +9,7 @@ from ndforge.arm.properties import dig
 from ndforge.control import holds
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
-from ndforge.control.inventory import Node
+from ndforge.control.inventory import Machine, Node
 from ndforge.control.node_names import InstanceIds, aliases
 from ndforge.errors import NdforgeError
 from ndforge.preflight.cost import cost_of
@@ -47,10 +47,10 @@ def added(node: Node, message: str) -> Finding:
     return Finding("node-added", Status.PASS, node.name, message)
 
 
-def await_changes(cluster: Cluster, nodes: Sequence[Node]) -> None:
-    """Wait for these nodes, and for any being deleted, which the capacity no longer counts."""
-    leaving = [node for node in cluster.inventory.nodes if node.is_leaving]
-    if changing := list(dict.fromkeys([*(n for n in nodes if n.is_changing), *leaving])):
+def await_changes(cluster: Cluster, machines: Sequence[Machine]) -> None:
+    """Wait for these, and for any node being deleted, which the capacity no longer counts."""
+    leaving = [n for n in cluster.inventory.nodes if n.is_leaving and n not in machines]
+    if changing := [each for each in (*machines, *leaving) if each.is_changing]:
         cluster.say(f"Waiting for Azure, which is still working on {listed(changing)}")
         cluster.inventory = cluster.azure.settle(changing)
 

@@ -5,7 +5,6 @@ lists, so one that was cut off is finished by running it again.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from ndforge.arm.errors import ArmError
 from ndforge.changes.loss import SCARCE, giving_back
@@ -14,9 +13,11 @@ from ndforge.control.activity import WhenBusy
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Head, Machine, Node
-from ndforge.control.ports import Agree, Cause, Failure, Request
+from ndforge.control.ports import Agree, Cause, Failure
+from ndforge.control.probe import Probe
 from ndforge.control.repairs.readmission import await_gates
 from ndforge.control.sizing.billing import still_bills
+from ndforge.control.sizing.capacity import await_changes
 from ndforge.control.slurm import ListNodes
 from ndforge.errors import NdforgeError
 from ndforge.words import counted, grouped, listed
@@ -26,14 +27,7 @@ PURPOSE = "paused"
 
 _POLL_SECONDS = 5
 _HEAD_BOOT_SECONDS = 300
-
-
-@dataclass(frozen=True)
-class Ping(Request[None]):
-    script = "true"
-
-    def parse(self, output: bytes) -> None:
-        return None
+_WHILE_BOOTING = (Cause.NOT_UP_YET, Cause.SCRIPT_FAILED)  # sinfo fails until slurmctld is up
 
 
 def pause(
@@ -43,7 +37,7 @@ def pause(
     when_busy: WhenBusy = "refuse",
     with_head: bool = False,
 ) -> list[Finding]:
-    _settle(cluster)
+    await_changes(cluster, cluster.inventory.machines)
     nodes = [node for node in cluster.inventory.nodes if _is_allocated(node)]
     head = cluster.inventory.head
     head = head if with_head and head and _is_allocated(head) else None
@@ -64,7 +58,7 @@ def pause(
 
 
 def resume(cluster: Cluster, configured_nodes: int | None = None) -> list[Finding]:
-    _settle(cluster)
+    await_changes(cluster, cluster.inventory.machines)
     head = cluster.inventory.head
     # Nodes bill by the minute, so they wait until there is a head to reach them through.
     if head and not head.is_running:
@@ -96,12 +90,6 @@ def resume(cluster: Cluster, configured_nodes: int | None = None) -> list[Findin
         fix = "run `ndforge resume` again once `ndforge status` reaches the head"
         findings.append(Finding("not-checked", Status.UNKNOWN, cluster.names.cluster, message, fix))
     return findings
-
-
-def _settle(cluster: Cluster) -> None:
-    if changing := [each for each in cluster.inventory.machines if each.is_changing]:
-        cluster.say(f"Waiting for Azure to finish with {listed(changing)}")
-        cluster.inventory = cluster.azure.settle(changing)
 
 
 def _is_allocated(machine: Machine) -> bool:
@@ -173,9 +161,8 @@ def _await_head(cluster: Cluster) -> None:
     """Azure reports the head as started before sshd and the controller answer."""
     for _ in cluster.polls(_HEAD_BOOT_SECONDS, _POLL_SECONDS):
         head = cluster.head()
-        answer = cluster.ask(head, ListNodes()) if cluster.slurm else cluster.ask(head, Ping())
-        while_booting = (Cause.NOT_UP_YET, Cause.SCRIPT_FAILED)
-        if not (isinstance(answer, Failure) and answer.cause in while_booting):
+        answer = cluster.ask(head, ListNodes()) if cluster.slurm else cluster.ask(head, Probe())
+        if not (isinstance(answer, Failure) and answer.cause in _WHILE_BOOTING):
             return
 
 

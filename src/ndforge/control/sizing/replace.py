@@ -112,7 +112,7 @@ def _begin(cluster: Cluster, options: ReplaceOptions, agree: Agree) -> _Swap:
     evidence.announce(cluster, evidence.save(cluster, old))
     if options.when_busy != "force":  # no job is cut off before it has to be
         activity.vacate(cluster, old, _OLD, options.when_busy)
-    # That may have taken days, and two commands at once would each take the new node for theirs.
+    # The wait may have taken days, and two commands at once would both claim the new node.
     cluster.refresh()
     cluster.refuse_while("resize", OPERATION)
     if options.when_busy == "wait":

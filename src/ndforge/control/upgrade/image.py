@@ -98,7 +98,8 @@ def _go_on(
 ) -> list[Finding]:
     work = work.enter(cluster, "rest")
     cluster.azure.set_image(work.target)
-    stack.set_key(*setting)  # now, as the rest may take days, and `up` must not undo the model
+    # Set the key now: the rest may take days, and an `up` meanwhile must not undo the new image.
+    stack.set_key(*setting)
     holds.hold(cluster, not_on(work.target, cluster.refresh().nodes), OUTDATED)
     holds.release(cluster, work.canaries_of(cluster), CANARY)
     baseline = _baseline_of(cluster, work)
