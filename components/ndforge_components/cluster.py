@@ -1,12 +1,12 @@
 """The whole cluster: preflight, then every other component, joined."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import pulumi
-from pulumi_azure_native import authorization, compute, network, resources, storage
+from pulumi_azure_native import resources
 
 from ndforge import naming
+from ndforge.arm.client import ArmClient
 from ndforge.arm.ids import ResourceId
 from ndforge.machine import payload
 from ndforge.naming import CHECKPOINTS, DATA
@@ -33,8 +33,7 @@ class Cluster(Component):
     def __init__(
         self, name: str, spec: ClusterSpec, *, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        with plain_errors(), ThreadPoolExecutor(1) as meanwhile:
-            meanwhile.submit(_load_provider_sdk)
+        with plain_errors():
             payload.check(spec)
             _preflight(spec, names_for(name, spec), Provider(opts))
         super().__init__("Cluster", name, spec, opts)
@@ -152,20 +151,12 @@ class Cluster(Component):
         )
 
 
-def _load_provider_sdk() -> None:
-    """Its modules load on first use, which takes seconds that preflight spends waiting anyway."""
-    for module in (network, compute, storage, authorization):
-        dir(module)
-
-
 def _preflight(spec: ClusterSpec, names: naming.Names, provider: Provider) -> None:
     running = stack.read_running(spec, names, provider.read)
     refuse(failures(stack.judge_changes(spec, names, running)))
     plan = stack.plan_for(spec, running)
     findings = []
     if spec.preflight != "off":
-        from ndforge.arm.client import ArmClient  # the Azure SDK is slow to import
-
         azure = ArmClient(provider.login(), seconds=DEADLINE_SECONDS)
         findings = stack.judge_azure(spec, names, running, azure)
     if spec.preflight == "enforce":

@@ -37,7 +37,7 @@ def deploy(key, **keys):
 def order_syncs(key, folder):
     for name, kind, keys in [
         ("node", "VirtualMachineScaleSet", {"gate": {"maxLinkDowns": 7}}),
-        ("refused", "VirtualMachine", {"slurmConf": {"SelectType": "select/typo"}}),
+        ("refused", "VirtualMachine", {"slurmConf": {"SchedulerType": "sched/typo"}}),
         ("taken", "VirtualMachine", {"slurmConf": {"KillWait": 61}}),
     ]:
         inputs = deploy(key, **keys).one(kind).inputs
@@ -103,16 +103,16 @@ def test_the_agents_files_are_byte_for_byte_the_sources(seen):
 
 
 def test_slurm_conf_reaches_the_running_controller_beside_an_edit_by_hand(seen):
-    assert seen["head"]["taken"] == ["exit 0", "61 sec", "777 sec", "select/cons_tres"]
+    assert seen["head"]["taken"] == ["exit 0", "61 sec", "777 sec", "sched/backfill"]
     assert seen["head"]["job after the syncs"].split() == ["RUNNING", "0"]
 
 
 def test_a_setting_that_the_controller_refuses_fails_the_sync_and_is_taken_back(seen):
-    answer, *_, selection = seen["head"]["refused"]
-    assert ("Slurm refused" in answer, answer[-6:], selection) == (
+    answer, *_, scheduler = seen["head"]["refused"]
+    assert ("Slurm refused" in answer, answer[-6:], scheduler) == (
         True,
         "exit 1",
-        "select/cons_tres",
+        "sched/backfill",
     )
 
 

@@ -65,9 +65,9 @@ def change_slurms_settings():
     until(lambda: f"{job}.0" in sh("squeue --steps"))
     sh("echo SlurmdTimeout=777 >>/etc/slurm/slurm.conf")
     for name in ("refused", "taken"):
-        answer = sh(f"bash /rig/sync.sh </rig/{name}.bundle; echo exit $?")
+        answer = sh(f"bash /rig/sync.sh </rig/{name}.bundle 2>&1; echo exit $?")
         settings = dict(re.findall(r"(?m)^(\w+) *= (.*)", sh("scontrol show config")))
-        report(name, [answer, *map(settings.get, ("KillWait", "SlurmdTimeout", "SelectType"))])
+        report(name, [answer, *map(settings.get, ("KillWait", "SlurmdTimeout", "SchedulerType"))])
     on_the_node = f"{SSH} azureuser@{NODE} cat /run/slurm/conf/ndforge.conf"
     until(lambda: "KillWait=61" in sh(on_the_node, check=False))
     report("job after the syncs", sh(f"squeue --noheader --jobs {job} --Format State,RestartCnt"))
