@@ -8,7 +8,7 @@ from typing import Any
 from ndforge import addresses
 from ndforge.placement import UNKNOWN, Unknown
 from ndforge_node.findings import Status
-from ndforge_policies.machines import Machines, each
+from ndforge_policies.machines import ScaleSetOrVm, each
 from ndforge_policies.maybe import Maybe, all_of, any_of, breach_if, is_one_of, is_set
 from ndforge_policies.pools import NodePool
 from ndforge_policies.resource import (
@@ -38,7 +38,7 @@ def _attached_is_public(interface_id: str | Unknown, declared: Sequence[Resource
     return UNKNOWN if len(answers) > 1 else answers.pop() if answers else False
 
 
-def _public_gpus(machines: Machines, context: Context) -> Breach:
+def _public_gpus(machines: ScaleSetOrVm, context: Context) -> Breach:
     inline = map(is_set, machines.ip_configurations("publicIPAddressConfiguration"))
     declared = [resource for resource in context.earlier if resource.kind == NETWORK_INTERFACE]
     attached = each(machines.profile("networkProfile.networkInterfaces"), "id")
@@ -105,7 +105,7 @@ def _ssh_from_anywhere(resource: Resource, _: Context) -> Breach:
     return breach_if(answer, "it admits SSH from the whole internet")
 
 
-def _password_login(machines: Machines, _: Context) -> Breach:
+def _password_login(machines: ScaleSetOrVm, _: Context) -> Breach:
     disabled = machines.profile("osProfile.linuxConfiguration.disablePasswordAuthentication")
     if disabled is not None:
         return breach_if(UNKNOWN if disabled is UNKNOWN else not disabled, "it accepts passwords")
@@ -114,7 +114,7 @@ def _password_login(machines: Machines, _: Context) -> Breach:
     return breach_if(all_of([has_password, _is_linux(machines)]), "it accepts passwords")
 
 
-def _is_linux(machines: Machines) -> Maybe:
+def _is_linux(machines: ScaleSetOrVm) -> Maybe:
     if machines.profile("osProfile.linuxConfiguration") is not None:
         return True
     paths = ["osDisk.osType", *(f"imageReference.{part}" for part in ("publisher", "offer", "sku"))]

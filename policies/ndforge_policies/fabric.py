@@ -6,16 +6,16 @@ from typing import Any
 
 from ndforge import placement
 from ndforge.placement import UNKNOWN, Placement, Unknown
-from ndforge_policies.machines import Machines
+from ndforge_policies.machines import ScaleSetOrVm
 from ndforge_policies.pools import NodePool
 from ndforge_policies.resource import SCALE_SET, VIRTUAL_NETWORK, Resource, listed
 
 
 def placement_of(
-    machines: Machines, earlier: Sequence[Resource], node_limit: int | Unknown
+    machines: ScaleSetOrVm, earlier: Sequence[Resource], node_limit: int | Unknown
 ) -> Placement:
     own = Placement(name=machines.resource.name, size=machines.size, capacity=1)
-    home = _home(machines, earlier)
+    home = _scale_set_of(machines, earlier)
     if machines.is_scale_set:
         own = _of_scale_set(machines, earlier)
     elif home is not None:
@@ -44,7 +44,7 @@ def placement_of_pool(
     )
 
 
-def _of_scale_set(machines: Machines, earlier: Sequence[Resource]) -> Placement:
+def _of_scale_set(machines: ScaleSetOrVm, earlier: Sequence[Resource]) -> Placement:
     resource = machines.resource
     return Placement(
         name=resource.name,
@@ -61,15 +61,15 @@ def _of_scale_set(machines: Machines, earlier: Sequence[Resource]) -> Placement:
 
 
 def _of_member(
-    vm: Machines, home: Resource | str | Unknown, earlier: Sequence[Resource]
+    vm: ScaleSetOrVm, home: Resource | str | Unknown, earlier: Sequence[Resource]
 ) -> Placement:
     """A Flexible set may name no size, so it is judged through each VM that joins it."""
-    others = filter(None, map(Machines.of, earlier))
-    members = [vm, *(other for other in others if _home(other, earlier) == home)]
+    others = filter(None, map(ScaleSetOrVm.of, earlier))
+    members = [vm, *(other for other in others if _scale_set_of(other, earlier) == home)]
     named = [_zones(member.resource) for member in members]
     zones = [zone for each in named for zone in ([UNKNOWN] if each is UNKNOWN else each)]
     if isinstance(home, Resource):
-        shared = _of_scale_set(Machines(home), earlier)
+        shared = _of_scale_set(ScaleSetOrVm(home), earlier)
     else:
         # Another stack's set is that stack's to judge. One that is not known yet may be anything.
         single = UNKNOWN if home is UNKNOWN else True
@@ -84,7 +84,7 @@ def _of_member(
     )
 
 
-def _home(vm: Machines, earlier: Sequence[Resource]) -> Resource | str | Unknown | None:
+def _scale_set_of(vm: ScaleSetOrVm, earlier: Sequence[Resource]) -> Resource | str | Unknown | None:
     """The scale set that a VM joins: one of this stack, or else its id."""
     joined: str | Unknown | None = vm.resource.get("virtualMachineScaleSet.id")
     sets = [each for each in earlier if each.kind == SCALE_SET]
@@ -107,20 +107,20 @@ def _repair_action(scale_set: Resource) -> Any:
     return UNKNOWN if enabled is UNKNOWN and str(action).lower() == "replace" else action
 
 
-def _fabric(machines: Machines, earlier: Sequence[Resource]) -> Any:
+def _fabric(machines: ScaleSetOrVm, earlier: Sequence[Resource]) -> Any:
     """What gives these machines one fabric: a scale or availability set, or else themselves."""
-    home = _home(machines, earlier)
+    home = _scale_set_of(machines, earlier)
     shared = home.urn if isinstance(home, Resource) else home
     shared = shared or machines.resource.get("availabilitySet.id", machines.resource.urn)
     return shared.lower() if isinstance(shared, str) else shared
 
 
-def _siblings(machines: Machines, earlier: Sequence[Resource]) -> list[str] | Unknown:
+def _siblings(machines: ScaleSetOrVm, earlier: Sequence[Resource]) -> list[str] | Unknown:
     cluster = machines.resource.tag(placement.CLUSTER_TAG)
     if cluster is None or not machines.may_have_rdma:
         return []
     certain, possible = [], False
-    for other in filter(None, map(Machines.of, earlier)):
+    for other in filter(None, map(ScaleSetOrVm.of, earlier)):
         theirs = other.resource.tag(placement.CLUSTER_TAG)
         if theirs is None or not other.may_have_rdma:
             continue

@@ -3,9 +3,9 @@
 from ndforge import catalogue, placement
 from ndforge.placement import UNKNOWN, Unknown
 from ndforge_node.findings import Status
-from ndforge_policies.machines import Machines
+from ndforge_policies.machines import ScaleSetOrVm
 from ndforge_policies.placement_rules import MAX_NODES
-from ndforge_policies.pools import NodePool, Nodes
+from ndforge_policies.pools import NodeGroup, NodePool
 from ndforge_policies.resource import Resource
 from ndforge_policies.rule import EXEMPTION_PREFIX, Breach, Context, Rule, on_machines
 
@@ -13,7 +13,7 @@ from ndforge_policies.rule import EXEMPTION_PREFIX, Breach, Context, Rule, on_ma
 _ASSUMED_GPUS = max(size.gpus for size in catalogue.SIZES.values())
 
 
-def _spot_with_notice(machines: Machines, _: Context) -> Breach:
+def _spot_with_notice(machines: ScaleSetOrVm, _: Context) -> Breach:
     priority = machines.profile("priority", "Regular")
     notice = machines.profile("scheduledEventsProfile.terminateNotificationProfile.enable", False)
     if not notice or (priority is not UNKNOWN and str(priority).lower() not in ("spot", "low")):
@@ -25,18 +25,18 @@ def _gpus(resource: Resource, context: Context) -> list[int | Unknown]:
     """Its GPUs, in parts that may each be unknown."""
     if pool := NodePool.of(resource):
         return [_gpus_of_nodes(nodes, context) for nodes in pool.nodes]
-    machines = Machines.of(resource)
+    machines = ScaleSetOrVm.of(resource)
     return [_gpus_of_machines(machines, context)] if machines else []
 
 
-def _gpus_of_nodes(nodes: Nodes, context: Context) -> int | Unknown:
+def _gpus_of_nodes(nodes: NodeGroup, context: Context) -> int | Unknown:
     each = UNKNOWN if nodes.size is UNKNOWN else _gpus_in(nodes.size, context)
     if each is UNKNOWN or nodes.most is UNKNOWN:
         return 0 if 0 in (each, nodes.most) else UNKNOWN
     return int(each * nodes.most)
 
 
-def _gpus_of_machines(machines: Machines, context: Context) -> int | Unknown:
+def _gpus_of_machines(machines: ScaleSetOrVm, context: Context) -> int | Unknown:
     count = 1 if machines.capacity is None else machines.capacity
     sizes = [size for size in machines.sizes if size is not UNKNOWN]
     if machines.has_gpus is False:

@@ -3,14 +3,14 @@
 from ndforge.catalogue.images import LATEST, MarketplaceImage
 from ndforge.placement import UNKNOWN, Unknown
 from ndforge_node.findings import Status
-from ndforge_policies.machines import Machines, each
+from ndforge_policies.machines import ScaleSetOrVm, each
 from ndforge_policies.rule import Breach, Context, Rule, on_machines
 
 _IMAGE = "storageProfile.imageReference"
 _IMAGE_IDS = ("id", "communityGalleryImageId", "sharedGalleryImageId")
 
 
-def _marketplace_image(machines: Machines) -> MarketplaceImage | Unknown | None:
+def _marketplace_image(machines: ScaleSetOrVm) -> MarketplaceImage | Unknown | None:
     """None for a custom image, as its id says nothing of what is in it."""
     offer, sku = (machines.profile(f"{_IMAGE}.{part}") for part in ("offer", "sku"))
     if offer is None or sku is None:
@@ -20,9 +20,9 @@ def _marketplace_image(machines: Machines) -> MarketplaceImage | Unknown | None:
     return MarketplaceImage("", str(offer), str(sku))
 
 
-def _mismatch(machines: Machines, _: Context) -> Breach:
+def _mismatch(machines: ScaleSetOrVm, _: Context) -> Breach:
     size, image = machines.name, _marketplace_image(machines)
-    if image is None or not machines.may_be_special:
+    if image is None or not machines.may_have_gpus_or_rdma:
         return None
     if size is UNKNOWN or size is None or image is UNKNOWN:
         return UNKNOWN
@@ -35,7 +35,7 @@ def _mismatch(machines: Machines, _: Context) -> Breach:
     return None
 
 
-def _no_infiniband_stack(machines: Machines, _: Context) -> Breach:
+def _no_infiniband_stack(machines: ScaleSetOrVm, _: Context) -> Breach:
     image = _marketplace_image(machines)
     extensions = each(machines.profile("extensionProfile.extensions"), "type")
     has_driver = any(str(kind).lower().startswith("infinibanddriver") for kind in extensions)
@@ -48,8 +48,8 @@ def _no_infiniband_stack(machines: Machines, _: Context) -> Breach:
     return f"the image {image.offer}:{image.sku} is not an HPC image"
 
 
-def _unpinned(machines: Machines, _: Context) -> Breach:
-    if machines.profile(_IMAGE) is None or not machines.may_be_special:
+def _unpinned(machines: ScaleSetOrVm, _: Context) -> Breach:
+    if machines.profile(_IMAGE) is None or not machines.may_have_gpus_or_rdma:
         return None
     custom = next(filter(None, (machines.profile(f"{_IMAGE}.{key}") for key in _IMAGE_IDS)), None)
     version = _version_in(custom) if custom else machines.profile(f"{_IMAGE}.version", LATEST)

@@ -1,4 +1,4 @@
-"""Scale sets and VMs, seen alike."""
+"""One view of a scale set or a single VM, so that a rule can check either."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +10,11 @@ from ndforge_policies.resource import SCALE_SET, VIRTUAL_MACHINE, Resource, fiel
 
 
 @dataclass(frozen=True)
-class Machines:
+class ScaleSetOrVm:
     resource: Resource
 
     @classmethod
-    def of(cls, resource: Resource) -> "Machines | None":
+    def of(cls, resource: Resource) -> "ScaleSetOrVm | None":
         return cls(resource) if resource.kind in (SCALE_SET, VIRTUAL_MACHINE) else None
 
     @property
@@ -23,7 +23,7 @@ class Machines:
 
     @property
     def sizes(self) -> list[str | Unknown]:
-        """One, but for a scale set that mixes sizes."""
+        """Its one size, or all the sizes of a scale set that mixes them."""
         named = _text(
             self.resource.get("sku.name" if self.is_scale_set else "hardwareProfile.vmSize", "")
         )
@@ -35,7 +35,7 @@ class Machines:
     def size(self) -> str | Unknown:
         """Of a mix, an RDMA size if there is any, or else a GPU one."""
         known = [size for size in self.sizes if size is not UNKNOWN]
-        gpus = [size for size in known if (name := catalogue.decode(size)) and name.has_gpus]
+        gpus = [size for size in known if size_has_gpus(size)]
         rdma = next(filter(placement.has_rdma, known), None)
         return rdma or (UNKNOWN if UNKNOWN in self.sizes else [*gpus, *known, ""][0])
 
@@ -55,12 +55,11 @@ class Machines:
 
     @property
     def has_gpus(self) -> bool | Unknown:
-        name = self.name
-        return UNKNOWN if name is UNKNOWN else name is not None and name.has_gpus
+        return size_has_gpus(self.size)
 
     @property
-    def may_be_special(self) -> bool:
-        """Whether it may have GPUs or RDMA. The pack leaves ordinary machines' images alone."""
+    def may_have_gpus_or_rdma(self) -> bool:
+        """The pack leaves ordinary machines' images alone."""
         return self.has_gpus is not False or self.may_have_rdma
 
     def profile(self, path: str, default: Any = None) -> Any:
@@ -74,6 +73,13 @@ class Machines:
         return [
             value for listed in each(interfaces, "ipConfigurations") for value in each(listed, path)
         ]
+
+
+def size_has_gpus(size: str | Unknown) -> bool | Unknown:
+    if size is UNKNOWN:
+        return UNKNOWN
+    name = catalogue.decode(size)
+    return name is not None and name.has_gpus
 
 
 def each(items: Any, path: str) -> list[Any]:

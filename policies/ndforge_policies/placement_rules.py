@@ -3,7 +3,7 @@
 from ndforge import placement
 from ndforge.placement import UNKNOWN, Unknown
 from ndforge_policies.fabric import placement_of, placement_of_pool
-from ndforge_policies.machines import Machines
+from ndforge_policies.machines import ScaleSetOrVm
 from ndforge_policies.pools import NodePool
 from ndforge_policies.resource import Resource
 from ndforge_policies.rule import Breach, Context, Rule, either, on_machines, on_pools
@@ -29,7 +29,7 @@ def _node_limit(resource: Resource, context: Context) -> int | Unknown:
 
 
 def _as_rule(condition: placement.Condition) -> Rule:
-    def check(machines: Machines, context: Context) -> Breach:
+    def check(machines: ScaleSetOrVm, context: Context) -> Breach:
         limit = _node_limit(machines.resource, context)
         return condition.breach(placement_of(machines, context.earlier, limit))
 

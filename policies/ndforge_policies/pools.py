@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ndforge import catalogue
 from ndforge.placement import UNKNOWN, Unknown
+from ndforge_policies.machines import size_has_gpus
 from ndforge_policies.maybe import Maybe, any_of, is_one_of, is_set
 from ndforge_policies.resource import AGENT_POOL, Resource, field, listed
 
 
-class Nodes(NamedTuple):
+class NodeGroup(NamedTuple):
     size: str | Unknown
     most: int | Unknown  # with the autoscaler on, its limit
 
@@ -23,7 +23,7 @@ class NodePool:
         return cls(resource) if resource.kind == AGENT_POOL else None
 
     @property
-    def nodes(self) -> list[Nodes]:
+    def nodes(self) -> list[NodeGroup]:
         """Of one size, but for a pool of the type VirtualMachines, which may have several."""
         get = self.resource.get
         several = [
@@ -42,7 +42,7 @@ class NodePool:
 
     @property
     def has_gpus(self) -> Maybe:
-        return any_of([_has_gpus(size) for size, _ in self.nodes])
+        return any_of([size_has_gpus(size) for size, _ in self.nodes])
 
     @property
     def mig_profile(self) -> Any:
@@ -63,14 +63,7 @@ class NodePool:
         return any_of([*profiles, self.has_mig_strategy("single", "mixed")])
 
 
-def _nodes(size: Any, count: Any) -> Nodes:
+def _nodes(size: Any, count: Any) -> NodeGroup:
     # Nothing checks the types in a generic resource. Azure refuses a count that is no number.
     most = UNKNOWN if count is UNKNOWN else int(count) if str(count).isdecimal() else 1
-    return Nodes(UNKNOWN if size is UNKNOWN else str(size), most)
-
-
-def _has_gpus(size: str | Unknown) -> Maybe:
-    if size is UNKNOWN:
-        return UNKNOWN
-    name = catalogue.decode(size)
-    return name is not None and name.has_gpus
+    return NodeGroup(UNKNOWN if size is UNKNOWN else str(size), most)

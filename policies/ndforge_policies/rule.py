@@ -6,7 +6,7 @@ from typing import Any
 
 from ndforge.placement import UNKNOWN, Unknown
 from ndforge_node.findings import Status
-from ndforge_policies.machines import Machines
+from ndforge_policies.machines import ScaleSetOrVm
 from ndforge_policies.pools import NodePool
 from ndforge_policies.resource import Resource
 
@@ -47,11 +47,11 @@ class Rule:
         return EXEMPTION_PREFIX + self.id
 
 
-def on_machines(check: Callable[[Machines, Context], Breach]) -> Check:
+def on_machines(check: Callable[[ScaleSetOrVm, Context], Breach]) -> Check:
     """A check of scale sets and VMs, which passes every other resource."""
 
     def on_resource(resource: Resource, context: Context) -> Breach:
-        machines = Machines.of(resource)
+        machines = ScaleSetOrVm.of(resource)
         return check(machines, context) if machines else None
 
     return on_resource

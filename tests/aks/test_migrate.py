@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from ndforge.aks.migration.kubectl import Kubectl, KubectlError
+from ndforge.aks.migration.kubectl import Kubectl, KubectlError, Refusal
 from ndforge.aks.migration.steps import Migration
 from ndforge.errors import InputError, NdforgeError
 from support.kube_objects import (
@@ -60,7 +60,7 @@ class Cluster:
     def patch_node(self, name, patch):
         metadata = self.nodes[name]["metadata"]
         if patch["metadata"]["resourceVersion"] != metadata.get("resourceVersion", ""):
-            raise KubectlError("Error from server (Conflict): the object has been modified")
+            raise KubectlError("the object has been modified", refusal=Refusal.CONFLICT)
         self.log.append(f"patch {name}")
         marks = metadata.get("annotations", {}) | patch["metadata"]["annotations"]
         metadata["annotations"] = {key: value for key, value in marks.items() if value}
@@ -252,3 +252,28 @@ def test_kubectl_runs_under_our_own_deadline(monkeypatch):
     monkeypatch.setattr(subprocess, "run", hang)
     with pytest.raises(NdforgeError, match="`kubectl get` gave no answer in 120 s"):
         Kubectl("lab").get("nodes")
+
+
+@pytest.mark.parametrize(
+    ("said", "refusal", "fix"),
+    [
+        ("Error from server (TooManyRequests): Cannot evict", Refusal.TOO_MANY_REQUESTS, "again"),
+        ('Error from server (NotFound): pods "a" not found', Refusal.NOT_FOUND, "again"),
+        ("Error from server (Conflict): the UID differs", Refusal.CONFLICT, "again"),
+        (
+            "Error from server: This pod has more than one PodDisruptionBudget",
+            Refusal.SEVERAL_BUDGETS,
+            "again",
+        ),
+        ("Error from server (Forbidden): no", Refusal.FORBIDDEN, "use a login"),
+        ("Error from server (InternalError): etcd", Refusal.OTHER, "again"),
+        ("The connection to the server was refused", None, "get-credentials"),
+    ],
+)
+def test_kubectls_complaint_becomes_a_typed_refusal(monkeypatch, tmp_path, said, refusal, fix):
+    (tmp_path / "kubectl").write_text(f"#!/bin/sh\necho 'Warning: x\n{said}' >&2\nexit 1\n")
+    (tmp_path / "kubectl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(KubectlError) as raised:
+        Kubectl("lab").evict("default", "a", "uid", seconds=10)
+    assert (raised.value.refusal, fix in raised.value.fix) == (refusal, True)

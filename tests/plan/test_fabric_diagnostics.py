@@ -4,15 +4,15 @@ import pytest
 
 from diagnose.pastes import GIB, H100, all_reduce, perfquery, problems, verdict
 from ndforge import catalogue
-from ndforge.operate.verify.marks import marks_for
-from ndforge.operate.verify.stages import Stage
+from ndforge.control.fabric.stages import Stage
+from ndforge.control.fabric.thresholds import thresholds_for
 from ndforge.plan.fabrics import fabric
 
 BUS = fabric(nodes=2).bus_bandwidth
 
 
 def test_the_plan_states_the_marks_of_verify():
-    marks = marks_for(catalogue.lookup(H100), Stage.PAIRS, 2, None)
+    marks = thresholds_for(catalogue.lookup(H100), Stage.PAIRS, 2, None)
     assert (BUS.ceiling_gbs, BUS.expected_gbs) == (400, 360)
     assert (BUS.healthy_gbs, BUS.faulty_gbs) == (marks.healthy, marks.faulty) == (340, 280)
 

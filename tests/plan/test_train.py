@@ -11,7 +11,7 @@ from ndforge import catalogue, plan, scaffold
 from ndforge.engine.project import Project
 from ndforge.plan.hardware import Memory
 from ndforge.plan.models.sources import PRESETS, load_model
-from ndforge.plan.training.layout import Job
+from ndforge.plan.training.layout import TrainingJob
 from ndforge.spec import from_config, sshkey
 from support.builders import GB200, H100, KEY, config, ndforge
 
@@ -36,7 +36,7 @@ def test_state_by_zero_stage(size, nodes, state_gb):
 
 @pytest.mark.parametrize(("size", "gpus"), [(H100, 16), (H200, 9), (MI300X, 7)])
 def test_gpus_for_the_state_of_70b_alone(size, gpus):
-    job = Job(
+    job = TrainingJob(
         model=load_model(70e9),
         sequence=0,
         micro_batch=1,

@@ -62,8 +62,9 @@ class SizeName:
     def __str__(self) -> str:
         active = f"-{self.active_vcpus}" if self.active_vcpus else ""
         version = [f"v{self.version}"] if self.version else []
+        promo = ["Promo"] if self.promo else []
         core = f"{self.family}{self.vcpus}{active}{self.features}"
-        return "_".join(["Standard", core, *self.labels, *version, *["Promo"] * self.promo])
+        return "_".join(["Standard", core, *self.labels, *version, *promo])
 
     @property
     def rdma(self) -> bool:

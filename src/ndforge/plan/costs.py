@@ -9,10 +9,10 @@ from ndforge import words
 from ndforge.catalogue import lookup
 from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
-from ndforge.plan.advice import at_least, at_most
 from ndforge.plan.amounts import HOURS_A_MONTH, Amount
 from ndforge.plan.answer import Answer
 from ndforge.plan.prices import vm_price
+from ndforge.plan.rounding import at_least, at_most
 from ndforge_node.findings import Finding, Status
 
 _MILLION = 10**6

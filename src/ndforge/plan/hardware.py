@@ -1,6 +1,6 @@
 """The sizes that `serve` and `train` choose among: their memory and consequences."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -10,6 +10,7 @@ from ndforge.catalogue.units import GB, MIB
 from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import Amount
+from ndforge.plan.rounding import ceil_div
 
 Sizes = str | Sequence[str] | None
 
@@ -77,22 +78,20 @@ def advisable(sizes: Sequence[Size]) -> Sequence[Size]:
 
 def whole_racks(size: Size, nodes: int) -> int:
     step = size.rack_nodes or 1
-    return -(-nodes // step) * step
+    return ceil_div(nodes, step) * step
 
 
-def implications(size: Size) -> tuple[str, ...]:
+def implications(size: Size) -> Iterator[str]:
     """What choosing this size commits one to."""
-    notes = {
-        "it runs ROCm, not CUDA: images, kernels and RCCL in place of NCCL must be built for it": (
-            size.gpu_vendor == "amd"
-        ),
-        "its hosts are Arm64: every image and wheel must be built for that": (
-            size.architecture == "Arm64"
-        ),
-        f"it comes in whole racks of {size.rack_nodes} VMs, and is experimental here": (
-            size.rack_nodes
-        ),
-        "it has no bfloat16 or FP8, and current PyTorch builds leave it out": (not size.bfloat16),
-        "it has no InfiniBand, so one job cannot grow past one VM": not size.rdma,
-    }
-    return tuple(note for note, holds in notes.items() if holds)
+    if size.gpu_vendor == "amd":
+        yield (
+            "it runs ROCm, not CUDA: images, kernels and RCCL in place of NCCL must be built for it"
+        )
+    if size.architecture == "Arm64":
+        yield "its hosts are Arm64: every image and wheel must be built for that"
+    if size.rack_nodes:
+        yield f"it comes in whole racks of {size.rack_nodes} VMs, and is experimental here"
+    if not size.bfloat16:
+        yield "it has no bfloat16 or FP8, and current PyTorch builds leave it out"
+    if not size.rdma:
+        yield "it has no InfiniBand, so one job cannot grow past one VM"

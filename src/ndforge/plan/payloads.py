@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import Amount
-from ndforge.plan.doubts import model_doubts
+from ndforge.plan.model_warnings import estimate_warning
 from ndforge.plan.models.model import Model
 from ndforge.plan.models.sources import ModelLike, load_model
 from ndforge_node.findings import Finding
@@ -20,10 +20,10 @@ class Payload:
 
     @property
     def exact(self) -> bool:
-        return not (self.model and self.model.parameters_doubt)
+        return not (self.model and self.model.parameters_caveat)
 
-    def doubts(self, finding_id: str) -> list[Finding]:
-        return list(model_doubts(finding_id, self.model, "")) if self.model else []
+    def warnings(self, finding_id: str) -> list[Finding]:
+        return list(estimate_warning(finding_id, self.model, "")) if self.model else []
 
 
 def payload_of(

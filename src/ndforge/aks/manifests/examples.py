@@ -8,7 +8,8 @@ from ndforge.aks.manifests.documents import Document, Json, document, environmen
 from ndforge.aks.manifests.expectations import gate_flags, ib_ports
 from ndforge.aks.manifests.options import Options
 from ndforge.catalogue.mig import aks
-from ndforge.spec.aks_pool import POOL_LABEL, SLICE_KEY, STACK_LABEL, Pool
+from ndforge.catalogue.mig.aks import SLICE_KEY
+from ndforge.spec.aks_pool import POOL_LABEL, STACK_LABEL, Pool
 
 _RDMA = "rdma/ib"
 _TOPOLOGY = "nccl-topology"

@@ -3,11 +3,18 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ndforge.aks.migration.survey import LivePod, Machine, Survey, budgets_over
+from ndforge.aks.migration.survey import LiveNode, LivePod, Survey, budgets_over
 from ndforge.aks.workloads import advice
+from ndforge.aks.workloads.advice import slice_order
 from ndforge.aks.workloads.fields import Fields, section
-from ndforge.aks.workloads.nodes import Node, Placed, Room, place
-from ndforge.aks.workloads.objects import Name, Workload, name_of
+from ndforge.aks.workloads.nodes import (
+    FreeCapacity,
+    KubernetesNode,
+    PlacedWorkload,
+    nodes_to_add,
+    place,
+)
+from ndforge.aks.workloads.objects import ObjectName, Workload, name_of
 from ndforge.aks.workloads.pods import Taint
 from ndforge.spec.aks_pool import POOL_LABEL, Pool
 from ndforge.words import counted, listed
@@ -22,47 +29,47 @@ _AFTER_THE_CHANGE = {
 
 
 def check(survey: Survey) -> list[Finding]:
-    movers = [pod for pod in survey.movers if not pod.leaving]
+    pods_to_move = [pod for pod in survey.pods_to_move if not pod.leaving]
     unready = list(_new_pools(survey))
     if any(finding.status is Status.FAIL for finding in unready):
-        return [*unready, *_losses(movers)]  # Advice on pods would point at the wrong pool.
-    return [*unready, *_destinations(survey, movers), *_losses(movers)]
+        return [*unready, *_losses(pods_to_move)]  # Advice on pods would point at the wrong pool.
+    return [*unready, *_destinations(survey, pods_to_move), *_losses(pods_to_move)]
 
 
 def _new_pools(survey: Survey) -> Iterator[Finding]:
-    """A fault in a pool that replaces no old one is no reason to wait."""
-    keys = {machine.node.labels.get(POOL_LABEL) for machine in survey.old}
+    """Check that the new pools are ready. One that replaces no old pool only gets a warning."""
+    keys = {node.labels.get(POOL_LABEL) for node in survey.old}
     renamed = not keys <= {pool.key for pool in survey.pools}
     for pool in survey.pools:
-        machines = [machine for machine in survey.current if machine.pool_name == pool.name]
+        nodes = [node for node in survey.current if node.pool_name == pool.name]
         status = Status.FAIL if pool.key in keys else Status.WARN
-        if len(machines) < pool.nodes:
-            message = f"{len(machines)} of its {counted(pool.nodes)} have joined the cluster"
+        if len(nodes) < pool.nodes:
+            message = f"{len(nodes)} of its {counted(pool.nodes)} have joined the cluster"
             fix = "run `ndforge up`, and wait for them"
             missing = Status.FAIL if renamed else status
             yield Finding("migrate-new-pool", missing, pool.name, message, fix)
-        for machine in machines:
-            if fault := _fault(machine, pool):
-                yield Finding("migrate-new-pool", status, machine.name, *fault)
+        for node in nodes:
+            if fault := _fault(node, pool):
+                yield Finding("migrate-new-pool", status, node.name, *fault)
 
 
-def _fault(machine: Machine, pool: Pool) -> tuple[str, str] | None:
-    if not machine.ready:
+def _fault(node: LiveNode, pool: Pool) -> tuple[str, str] | None:
+    if not node.ready:
         return "it is not Ready", "wait for it, or see `kubectl describe node`"
-    if machine.cordoned:
+    if node.cordoned:
         return "it is cordoned", "see why in `kubectl describe node`"
     for name, expected in pool.resources.items():
-        if (has := machine.node.allocatable.get(name, 0)) < expected:
+        if (has := node.allocatable.get(name, 0)) < expected:
             fix = "see to its device plugin; `ndforge aks manifests` has the one for NVIDIA"
             return f"it advertises {has} of {expected} {name}", fix
     return None
 
 
-def _destinations(survey: Survey, movers: Sequence[LivePod]) -> Iterator[Finding]:
-    old = {machine.name: machine.node for machine in survey.old}
+def _destinations(survey: Survey, pods_to_move: Sequence[LivePod]) -> Iterator[Finding]:
+    old = {node.name: node for node in survey.old}
     rooms = _rooms(survey)
-    groups: dict[tuple[Name, str], list[LivePod]] = {}
-    for pod in movers:
+    groups: dict[tuple[ObjectName, str], list[LivePod]] = {}
+    for pod in pods_to_move:
         if pod.workload:
             groups.setdefault((pod.workload, repr(pod.successor)), []).append(pod)
     workloads = [Workload(name, pods[0].successor, len(pods)) for (name, _), pods in groups.items()]
@@ -74,13 +81,13 @@ def _destinations(survey: Survey, movers: Sequence[LivePod]) -> Iterator[Finding
             yield from _caveats(placed, pods[0], origin)
 
 
-def _rooms(survey: Survey) -> list[Room]:
-    """Any node of the cluster may take a pod. Those that wait already are first in line."""
-    old = {machine.name for machine in survey.old}
+def _rooms(survey: Survey) -> list[FreeCapacity]:
+    """The free capacity of every other node, after the pods that are pending already."""
+    old = {node.name for node in survey.old}
     rooms = {
-        machine.name: Room(machine.node)
-        for machine in survey.machines
-        if machine.ready and not machine.cordoned and machine.name not in old
+        node.name: FreeCapacity(node)
+        for node in survey.nodes
+        if node.ready and not node.cordoned and node.name not in old
     }
     for pod in survey.pods:
         if pod.node in rooms:
@@ -90,13 +97,15 @@ def _rooms(survey: Survey) -> list[Room]:
     return list(rooms.values())
 
 
-def _stranded(placed: Placed, origin: Node, rooms: Sequence[Room]) -> Iterator[Finding]:
+def _stranded(
+    placed: PlacedWorkload, origin: KubernetesNode, rooms: Sequence[FreeCapacity]
+) -> Iterator[Finding]:
     workload, pod = placed.workload, placed.workload.pod
     subject, nodes = str(workload.name), [room.node for room in rooms]
     if admitting := [node for node in nodes if node.admits(pod)]:
         lack = advice.shortage(pod, rooms)
         message = f"{placed.pending} of its {workload.count} pods to move would find no free {lack}"
-        more = counted(-(-placed.pending // Room(admitting[0]).holds(pod)))
+        more = counted(nodes_to_add(placed, admitting[0]))
         fix = f"add {more} to pool {admitting[0].pool}, or run fewer pods"
         yield Finding("migrate-no-room", Status.FAIL, subject, message, fix)
         return
@@ -112,12 +121,12 @@ def _stranded(placed: Placed, origin: Node, rooms: Sequence[Room]) -> Iterator[F
         yield Finding(f"migrate-{change.topic}", Status.FAIL, subject, change.problem, fix)
 
 
-def _caveats(placed: Placed, example: LivePod, origin: Node) -> Iterator[Finding]:
+def _caveats(placed: PlacedWorkload, example: LivePod, origin: KubernetesNode) -> Iterator[Finding]:
     subject, pod = str(placed.workload.name), placed.workload.pod
     had = [origin.slices[name] for name in example.needs.gpus if name in origin.slices]
     gets = [node.slices[name] for node in placed.running for name in pod.gpus]
-    if had and gets and min(map(advice.bulk, gets)) < min(map(advice.bulk, had)):
-        message = f"it has {min(had, key=advice.bulk)}, and may get {min(gets, key=advice.bulk)}"
+    if had and gets and min(map(slice_order, gets)) < min(map(slice_order, had)):
+        message = f"it has {min(had, key=slice_order)}, and may get {min(gets, key=slice_order)}"
         yield Finding("migrate-smaller-slice", Status.WARN, subject, message, "see that it fits")
     if pod.tolerates(_CORDON) and origin.admits(pod):
         message = "it tolerates a cordon, so its new pods may land on the old nodes again"
@@ -129,9 +138,9 @@ def _caveats(placed: Placed, example: LivePod, origin: Node) -> Iterator[Finding
         yield Finding("migrate-unjudged", Status.WARN, subject, message, fix)
 
 
-def _losses(movers: Sequence[LivePod]) -> Iterator[Finding]:
+def _losses(pods_to_move: Sequence[LivePod]) -> Iterator[Finding]:
     found = []
-    for pod in movers:
+    for pod in pods_to_move:
         subject = str(pod.workload or pod.name)
         if pod.workload is None:
             message = "it has no controller, so nothing would start it again"
@@ -148,8 +157,9 @@ def _losses(movers: Sequence[LivePod]) -> Iterator[Finding]:
     yield from dict.fromkeys(found)
 
 
-def in_the_way(node: str, pods: Sequence[LivePod], budgets: Sequence[Fields]) -> Iterator[Finding]:
-    """Why a drain ran out of time."""
+def why_drain_timed_out(
+    node: str, pods: Sequence[LivePod], budgets: Sequence[Fields]
+) -> Iterator[Finding]:
     causes: dict[Finding, list[str]] = {}
     for pod in pods:
         for cause in _causes(node, pod, budgets):
@@ -160,7 +170,11 @@ def in_the_way(node: str, pods: Sequence[LivePod], budgets: Sequence[Fields]) ->
 
 def _causes(node: str, pod: LivePod, budgets: Iterable[Fields]) -> Iterator[Finding]:
     covering = [] if pod.leaving else budgets_over(pod, budgets)
-    blocks = [(each, why) for each in covering if (why := _block(each, shared=len(covering) > 1))]
+    blocks = [
+        (each, why)
+        for each in covering
+        if (why := _why_budget_blocks(each, shared=len(covering) > 1))
+    ]
     for budget, (reason, fix) in blocks:
         message = f"{reason}, so these stay on {node}"
         yield Finding("migrate-budget", Status.FAIL, str(name_of(budget)), message, fix)
@@ -169,7 +183,7 @@ def _causes(node: str, pod: LivePod, budgets: Iterable[Fields]) -> Iterator[Find
         yield Finding("migrate-timeout", Status.FAIL, node, message, _AGAIN)
 
 
-def _block(budget: Fields, *, shared: bool) -> tuple[str, str] | None:
+def _why_budget_blocks(budget: Fields, *, shared: bool) -> tuple[str, str] | None:
     status = section(budget, "status")
     if shared:
         return "Kubernetes evicts no pod under several budgets", f"keep one; then {_AGAIN}"
@@ -185,8 +199,8 @@ def _block(budget: Fields, *, shared: bool) -> tuple[str, str] | None:
 
 
 def unschedulable(survey: Survey, before: Survey) -> Iterator[Finding]:
-    """The scheduler's word on the moving workloads. What was stuck `before` only warns."""
-    moving, known = {pod.workload for pod in before.movers}, {pod.uid for pod in before.pods}
+    """Report moving workloads that the scheduler cannot place. Pods from `before` only warn."""
+    moving, known = {pod.workload for pod in before.pods_to_move}, {pod.uid for pod in before.pods}
     stuck = {
         (pod.workload, Status.WARN if pod.uid in known else Status.FAIL): pod.name
         for pod in survey.pods

@@ -1,8 +1,9 @@
-"""The cluster, through the user's own kubectl and so their own login."""
+"""Calls to the cluster, made with the user's kubectl so that their login applies."""
 
 import json
 import shutil
 import subprocess
+from enum import Enum
 from typing import Any
 
 from ndforge.aks.workloads.fields import Fields
@@ -13,10 +14,23 @@ MANAGER = "ndforge-migrate"
 _CALL_SECONDS = 120.0
 
 
+class Refusal(Enum):
+    """Why the API server refused a request. Each value is the text by which kubectl shows it."""
+
+    TOO_MANY_REQUESTS = "(TooManyRequests)"  # for an eviction: a disruption budget forbids it
+    NOT_FOUND = "(NotFound)"
+    CONFLICT = "(Conflict)"
+    SEVERAL_BUDGETS = "more than one PodDisruptionBudget"
+    FORBIDDEN = "(Forbidden)"
+    OTHER = "Error from server"
+
+
 class KubectlError(NdforgeError):
-    def has_reason(self, *reasons: str) -> bool:
-        """kubectl prints the server's reason as `Error from server (Conflict): ...`."""
-        return any(f"({reason})" in self.cause for reason in reasons)
+    """`refusal` is None unless the API server was reached and refused the request."""
+
+    def __init__(self, cause: str, *, fix: str = "", refusal: Refusal | None = None) -> None:
+        super().__init__(cause, fix=fix)
+        self.refusal = refusal
 
 
 class NoAnswerError(KubectlError):
@@ -28,7 +42,7 @@ class Kubectl:
         if not (program := shutil.which("kubectl")):
             raise InputError("kubectl is not on PATH", fix="install it with `az aks install-cli`")
         self._command = [program]
-        # Named on each call, so that switching context in another terminal moves no drain.
+        # Pass it on each call, so that switching context elsewhere cannot redirect a drain.
         self.context = context or self._run("config", "current-context").strip()
         self._command.append(f"--context={self.context}")
 
@@ -46,7 +60,7 @@ class Kubectl:
         self._run("patch", "node", name, *options)
 
     def evict(self, namespace: str, name: str, uid: str, *, seconds: float) -> None:
-        """With the uid, a StatefulSet's next pod of the same name is safe."""
+        """The uid keeps this from evicting a StatefulSet's next pod, which has the same name."""
         eviction: dict[str, Any] = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -57,7 +71,7 @@ class Kubectl:
         self._run("create", f"--raw={path}", "-f", "-", stdin=json.dumps(eviction), seconds=seconds)
 
     def _run(self, *arguments: str, stdin: str = "", seconds: float = _CALL_SECONDS) -> str:
-        """The deadline is ours, as kubectl retries some refusals for minutes."""
+        """Time out here, because kubectl retries some refusals for minutes."""
         try:
             done = subprocess.run(
                 [*self._command, *arguments],
@@ -79,13 +93,15 @@ class Kubectl:
             ) from None
         if done.returncode:
             said = (done.stderr.strip().splitlines() or ["no message"])[-1]
-            raise KubectlError(f"`kubectl {arguments[0]}` failed: {said}", fix=_fix_for(said))
+            refusal = next((each for each in Refusal if each.value in said), None)
+            cause = f"`kubectl {arguments[0]}` failed: {said}"
+            raise KubectlError(cause, fix=_fix_for(refusal), refusal=refusal)
         return done.stdout
 
 
-def _fix_for(complaint: str) -> str:
-    if "(Forbidden)" in complaint:
+def _fix_for(refusal: Refusal | None) -> str:
+    if refusal is Refusal.FORBIDDEN:
         return "use a login that may list workloads, patch nodes and evict pods"
-    if complaint.startswith("Error from server"):
+    if refusal:
         return "once that is settled, run this again, and it goes on from here"
     return "run `az aks get-credentials` for the stack's cluster, or pass --context"

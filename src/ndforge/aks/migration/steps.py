@@ -1,12 +1,12 @@
-"""Check, ask, cordon and drain. The cluster holds all the state, so a rerun goes on."""
+"""Check, ask, cordon and drain. The cluster holds all the state, so a rerun resumes."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ndforge.aks.migration import checks
-from ndforge.aks.migration.kubectl import Kubectl, KubectlError, NoAnswerError
-from ndforge.aks.migration.survey import KINDS, LivePod, Machine, Survey, read_machine, read_pods
+from ndforge.aks.migration.kubectl import Kubectl, KubectlError, NoAnswerError, Refusal
+from ndforge.aks.migration.survey import KINDS, LiveNode, LivePod, Survey, read_live_node, read_pods
 from ndforge.aks.workloads.fields import Fields
 from ndforge.errors import InputError
 from ndforge.spec.aks_pool import STACK_LABEL, Pool
@@ -20,6 +20,8 @@ NEXT_STEP = (
 _POLL_SECONDS = 2.0
 _EVICTION_SECONDS = (10.0, 30.0)  # the least and the most that one request may take
 _PATCH_ATTEMPTS = 5
+_BLOCKED_BY_BUDGET = (Refusal.TOO_MANY_REQUESTS, Refusal.SEVERAL_BUDGETS)
+_CHANGED_OR_GONE = (Refusal.CONFLICT, Refusal.NOT_FOUND)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Migration:
                 f"no node in the context {self.kubectl.context} has {STACK_LABEL}={self.stack}",
                 fix="run `az aks get-credentials` for the stack's cluster, or pass --context",
             )
-        # This comes before any refusal: pods can be told to go back only once their nodes are open.
+        # Uncordon before any check, as pods can return to a pool only once its nodes are open.
         if findings := list(self._reopen(survey)):
             survey = self._survey()
         if not survey.old:
@@ -51,66 +53,69 @@ class Migration:
             return Report([*findings, Finding("migrate", Status.PASS, self.stack, nothing)], [])
         verdicts = [*checks.check(survey), *checks.unschedulable(survey, survey)]
         if not _failures(verdicts):
-            if survey.movers or any(machine.closing() for machine in survey.old):
+            if survey.pods_to_move or any(node.cordon_patch() for node in survey.old):
                 self.agree(list(self._plan(survey, verdicts)))
             survey, ending = self._move(survey, time.monotonic() + timeout)
             verdicts += ending
         return Report([*findings, *verdicts], list(_progress(survey)))
 
-    def _machines(self, *options: str) -> tuple[Machine, ...]:
+    def _nodes(self, *options: str) -> tuple[LiveNode, ...]:
         return tuple(
-            map(read_machine, self.kubectl.get("nodes", "--show-managed-fields", *options))
+            map(read_live_node, self.kubectl.get("nodes", "--show-managed-fields", *options))
         )
 
     def _survey(self) -> Survey:
-        return Survey(self._machines(), read_pods(self.kubectl.get(KINDS)), self.stack, self.pools)
+        return Survey(self._nodes(), read_pods(self.kubectl.get(KINDS)), self.stack, self.pools)
 
     def _reopen(self, survey: Survey) -> Iterator[Finding]:
-        if marked := [machine for machine in survey.current if machine.marked]:
+        if marked := [node for node in survey.current if node.marked]:
             where = f"In {self.kubectl.context}, these nodes are in a current pool again"
-            names = listed(machine.name for machine in marked)
+            names = listed(node.name for node in marked)
             self.agree([f"{where}: {names}.", "This lifts the cordons that it set, and no other."])
-        for machine in marked:
-            seen = self._patch(machine, Machine.reopening)
+        for node in marked:
+            seen = self._patch(node, LiveNode.uncordon_patch)
             if seen and seen.cordoned and (seen.held or not seen.our_cordon):
                 message = "its pool is current again, but somebody else wants it cordoned"
-                yield Finding("migrate-reopened", Status.WARN, machine.name, message)
+                yield Finding("migrate-reopened", Status.WARN, node.name, message)
             elif seen:
-                yield Finding("migrate-reopened", Status.PASS, machine.name, "it takes pods again")
+                yield Finding("migrate-reopened", Status.PASS, node.name, "it takes pods again")
 
     def _plan(self, survey: Survey, warnings: Sequence[Finding]) -> Iterator[str]:
-        pools = sorted({str(machine.pool_name) for machine in survey.old})
+        pools = sorted({str(node.pool_name) for node in survey.old})
+        pods = counted(len(survey.pods_to_move), "pod")
         yield (
             f"In {self.kubectl.context}, this cordons {counted(len(survey.old))} of the old "
-            f"{listed(pools)}, and evicts {counted(len(survey.movers), 'pod')}, a node at a time."
+            f"{listed(pools)}, and evicts {pods}, a node at a time."
         )
-        for workload in sorted({str(pod.workload or pod.name) for pod in survey.movers}):
+        for workload in sorted({str(pod.workload or pod.name) for pod in survey.pods_to_move}):
             yield f"  {workload}"
         yield from (f"Mind {each.subject}: {each.message}." for each in warnings)
         yield "Disruption budgets hold, nothing is forced, and no node is given back."
 
     def _move(self, agreed: Survey, deadline: float) -> tuple[Survey, list[Finding]]:
         """Each node is judged afresh, as pods come and go while another drains."""
-        for machine in agreed.old:
-            self._patch(machine, Machine.closing)
+        for node in agreed.old:
+            self._patch(node, LiveNode.cordon_patch)
         survey = self._survey()
-        for machine in agreed.old:
-            if not (pods := [pod for pod in survey.movers if pod.node == machine.name]):
+        for node in agreed.old:
+            if not (pods := [pod for pod in survey.pods_to_move if pod.node == node.name]):
                 continue
             if refusals := _failures(
                 [*checks.unschedulable(survey, agreed), *checks.check(survey)]
             ):
                 return survey, refusals
-            self.say(f"Draining {machine.name}: {counted(len(pods), 'pod')}")
-            left = self._drain(machine.name, pods, deadline)
+            self.say(f"Draining {node.name}: {counted(len(pods), 'pod')}")
+            left = self._drain(node.name, pods, deadline)
             survey = self._survey()
             if left:
                 budgets = self.kubectl.get("poddisruptionbudgets")
-                return survey, list(checks.in_the_way(machine.name, left, budgets))
-        return survey, _failures(checks.unschedulable(survey, agreed)) or [self._ending(survey)]
+                return survey, list(checks.why_drain_timed_out(node.name, left, budgets))
+        stuck = _failures(checks.unschedulable(survey, agreed))
+        return survey, stuck or [self._final_finding(survey)]
 
-    def _ending(self, survey: Survey) -> Finding:
-        busy = {pod.node for pod in survey.movers} | {m.name for m in survey.old if not m.cordoned}
+    def _final_finding(self, survey: Survey) -> Finding:
+        busy = {pod.node for pod in survey.pods_to_move}
+        busy |= {node.name for node in survey.old if not node.cordoned}
         if busy:
             message = f"these took new pods or are open to them: {listed(sorted(busy))}"
             return Finding("migrate", Status.FAIL, self.stack, message, "run this again")
@@ -141,30 +146,28 @@ class Migration:
         except NoAnswerError:
             return False  # kubectl keeps asking while a budget is yet to be processed.
         except KubectlError as error:
-            # A budget says no with the first; the others mean that the pod is gone.
-            passing = error.has_reason("TooManyRequests", "NotFound", "Conflict")
-            if not passing and "more than one PodDisruptionBudget" not in error.cause:
+            if error.refusal not in (*_BLOCKED_BY_BUDGET, *_CHANGED_OR_GONE):
                 raise
             return False
         return True
 
     def _patch(
-        self, machine: Machine, patch_for: Callable[[Machine], Fields | None]
-    ) -> Machine | None:
+        self, node: LiveNode, patch_for: Callable[[LiveNode], Fields | None]
+    ) -> LiveNode | None:
         """Returns the node as it was just before; None if it is gone."""
         attempts = _PATCH_ATTEMPTS
-        while patch := patch_for(machine):
+        while patch := patch_for(node):
             try:
-                self.kubectl.patch_node(machine.name, patch)
+                self.kubectl.patch_node(node.name, patch)
                 break
             except KubectlError as error:
                 attempts -= 1
-                if not (attempts and error.has_reason("Conflict", "NotFound")):
+                if not (attempts and error.refusal in _CHANGED_OR_GONE):
                     raise
-            if not (fresh := self._machines(f"--field-selector=metadata.name={machine.name}")):
+            if not (fresh := self._nodes(f"--field-selector=metadata.name={node.name}")):
                 return None
-            [machine] = fresh
-        return machine
+            [node] = fresh
+        return node
 
 
 def _failures(findings: Iterable[Finding]) -> list[Finding]:
@@ -172,11 +175,13 @@ def _failures(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _progress(survey: Survey) -> Iterator[dict[str, object]]:
-    movers = survey.movers
-    for machine in survey.old:
+    pods_to_move = survey.pods_to_move
+    for node in survey.old:
         yield {
-            "name": machine.name,
-            "pool": machine.pool_name,
-            "cordoned": machine.cordoned,
-            "pods": [f"{p.name.namespace}/{p.name.name}" for p in movers if p.node == machine.name],
+            "name": node.name,
+            "pool": node.pool_name,
+            "cordoned": node.cordoned,
+            "pods": [
+                f"{p.name.namespace}/{p.name.name}" for p in pods_to_move if p.node == node.name
+            ],
         }

@@ -5,10 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ndforge.aks.migration.kubectl import MANAGER
-from ndforge.aks.workloads.fields import Fields, is_true, section, sections, text, text_map
-from ndforge.aks.workloads.nodes import Node, read_node
-from ndforge.aks.workloads.objects import Name, controller_of, has_ended, name_of
-from ndforge.aks.workloads.pods import Pod, Requirement, read_pod, requirements
+from ndforge.aks.workloads.fields import (
+    Fields,
+    is_true,
+    quantities,
+    section,
+    sections,
+    text,
+    text_map,
+)
+from ndforge.aks.workloads.nodes import KubernetesNode
+from ndforge.aks.workloads.objects import ObjectName, controller_of, has_ended, name_of
+from ndforge.aks.workloads.pods import PodNeeds, Requirement, Taint, read_pod, requirements
 from ndforge.spec.aks_pool import NAME_LABEL, STACK_LABEL, Pool
 
 MARK = "ndforge/migrating"
@@ -20,37 +28,33 @@ _HOLD = "ndforge/hold"  # how a person says that a cordon must stay
 _LISTED_CONTROLLERS = (("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet"), ("batch/v1", "Job"))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Machine:
-    node: Node
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LiveNode(KubernetesNode):
     version: str
     ready: bool
     cordoned: bool
-    marked: bool
+    marked: bool  # it has the `MARK` annotation of a migration
     our_cordon: bool
-    held: bool
-
-    @property
-    def name(self) -> str:
-        return self.node.name
+    held: bool  # it has the `_HOLD` annotation
 
     @property
     def pool_name(self) -> str | None:
-        return self.node.labels.get(NAME_LABEL)
+        return self.labels.get(NAME_LABEL)
 
-    def closing(self) -> Fields | None:
-        """The patch that marks and cordons it, unless that is done."""
+    def cordon_patch(self) -> Fields | None:
+        """The patch that marks and cordons the node; None if both are done."""
         if self.marked and self.cordoned:
             return None
         mark = json.dumps({"format": _FORMAT, "cordoned": not self.cordoned})
         return self._patch(mark, None if self.cordoned else True)
 
-    def reopening(self) -> Fields | None:
+    def uncordon_patch(self) -> Fields | None:
+        """The patch that removes our mark, and the cordon too if it is ours and not held."""
         lifts = self.our_cordon and not self.held
         return self._patch(None, False if lifts else None) if self.marked else None
 
     def _patch(self, mark: str | None, cordon: bool | None) -> Fields:
-        """With the version, the server refuses it if somebody else got there first."""
+        """The version makes the server refuse the patch if the node has changed meanwhile."""
         metadata = {"resourceVersion": self.version, "annotations": {MARK: mark}}
         return {"metadata": metadata} | (
             {} if cordon is None else {"spec": {"unschedulable": cordon}}
@@ -59,13 +63,13 @@ class Machine:
 
 @dataclass(frozen=True, kw_only=True)
 class LivePod:
-    name: Name
+    name: ObjectName
     uid: str
     labels: Mapping[str, str]
     node: str  # empty while it is pending
-    needs: Pod
-    workload: Name | None  # None if nothing would bring it back
-    successor: Pod  # what its controller will create in its place
+    needs: PodNeeds
+    workload: ObjectName | None  # None if nothing would bring it back
+    successor: PodNeeds  # what its controller will create in its place
     stays: bool  # a DaemonSet's pod or a static one, which ends with its node
     leaving: bool
     unschedulable: bool
@@ -74,36 +78,34 @@ class LivePod:
 
 @dataclass(frozen=True)
 class Survey:
-    machines: tuple[Machine, ...]
+    nodes: tuple[LiveNode, ...]
     pods: tuple[LivePod, ...]
     stack: str
     pools: Sequence[Pool]
 
     @property
-    def ours(self) -> list[Machine]:
-        return [m for m in self.machines if m.node.labels.get(STACK_LABEL) == self.stack]
+    def ours(self) -> list[LiveNode]:
+        return [node for node in self.nodes if node.labels.get(STACK_LABEL) == self.stack]
 
     @property
-    def current(self) -> list[Machine]:
+    def current(self) -> list[LiveNode]:
         names = {pool.name for pool in self.pools}
-        return [machine for machine in self.ours if machine.pool_name in names]
+        return [node for node in self.ours if node.pool_name in names]
 
     @property
-    def old(self) -> list[Machine]:
+    def old(self) -> list[LiveNode]:
         names = {None, *(pool.name for pool in self.pools)}
-        return [machine for machine in self.ours if machine.pool_name not in names]
+        return [node for node in self.ours if node.pool_name not in names]
 
     @property
-    def movers(self) -> list[LivePod]:
-        old = {machine.name for machine in self.old}
+    def pods_to_move(self) -> list[LivePod]:
+        old = {node.name for node in self.old}
         return [pod for pod in self.pods if pod.node in old and not pod.stays]
 
 
-def read_machine(fields: Fields) -> Machine:
-    metadata, cordoned = (
-        section(fields, "metadata"),
-        is_true(section(fields, "spec"), "unschedulable"),
-    )
+def read_live_node(fields: Fields) -> LiveNode:
+    metadata, spec = section(fields, "metadata"), section(fields, "spec")
+    cordoned, taints = is_true(spec, "unschedulable"), sections(spec, "taints")
     annotations = section(metadata, "annotations")
     # Whoever lifts our cordon and sets their own leaves the mark, but takes over the field.
     managers = {
@@ -112,18 +114,23 @@ def read_machine(fields: Fields) -> Machine:
         if "f:unschedulable" in section(entry, "fieldsV1", "f:spec")
     }
     conditions = sections(section(fields, "status"), "conditions")
-    return Machine(
-        node=read_node(fields),
+    return LiveNode(
+        name=text(metadata, "name"),
+        labels=text_map(metadata, "labels"),
+        taints=tuple(Taint(text(t, "key"), text(t, "value"), text(t, "effect")) for t in taints),
+        allocatable=quantities(fields, "status", "allocatable"),
         version=text(metadata, "resourceVersion"),
         ready=any(text(each, "type") == "Ready" and is_true(each, "status") for each in conditions),
         cordoned=cordoned,
         marked=MARK in annotations,
-        our_cordon=cordoned and managers <= {MANAGER} and _claims(text(annotations, MARK)),
+        our_cordon=cordoned
+        and managers <= {MANAGER}
+        and _mark_owns_cordon(text(annotations, MARK)),
         held=_HOLD in annotations,
     )
 
 
-def _claims(mark: str) -> bool:
+def _mark_owns_cordon(mark: str) -> bool:
     """A mark that cannot be read owns no cordon."""
     try:
         content = json.loads(mark)
@@ -133,7 +140,7 @@ def _claims(mark: str) -> bool:
 
 
 def read_pods(objects: Iterable[Fields]) -> tuple[LivePod, ...]:
-    """From pods and their controllers. Pods that have ended hold nothing, and are left out."""
+    """Read a list of pods and their controllers, leaving out pods that have ended."""
     named = {name_of(each): each for each in objects}
     return tuple(
         _live_pod(fields, named)
@@ -142,7 +149,7 @@ def read_pods(objects: Iterable[Fields]) -> tuple[LivePod, ...]:
     )
 
 
-def _live_pod(fields: Fields, named: Mapping[Name, Fields]) -> LivePod:
+def _live_pod(fields: Fields, named: Mapping[ObjectName, Fields]) -> LivePod:
     metadata, spec = section(fields, "metadata"), section(fields, "spec")
     owner = controller_of(fields)
     references = sections(metadata, "ownerReferences")
@@ -171,7 +178,7 @@ def _live_pod(fields: Fields, named: Mapping[Name, Fields]) -> LivePod:
     )
 
 
-def _successor(pod: Pod, labels: Mapping[str, str], controller: Fields) -> Pod:
+def _successor(pod: PodNeeds, labels: Mapping[str, str], controller: Fields) -> PodNeeds:
     """The pod itself shows what admission adds to its template. But a StatefulSet that was edited
     creates the new revision, unless a partition holds the pod back."""
     spec = section(controller, "spec")

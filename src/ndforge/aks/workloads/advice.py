@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ndforge import words
-from ndforge.aks.workloads.nodes import MIG_PREFIX, Node, Room, lacking
-from ndforge.aks.workloads.pods import Pod, Taint, Toleration, is_gpu
+from ndforge.aks.workloads.nodes import MIG_PREFIX, FreeCapacity, KubernetesNode, lacking
+from ndforge.aks.workloads.pods import PodNeeds, Taint, Toleration, is_gpu
+from ndforge.catalogue.mig.aks import SLICE_KEY
 from ndforge.catalogue.units import GIB
-from ndforge.spec.aks_pool import SLICE_KEY
 
 _PROFILE = re.compile(r"(\d{1,2})g\.(\d{1,3})gb", re.ASCII)
 _WHOLE = (10**6, 10**6)
@@ -24,7 +24,7 @@ class Change:
     fix: str
 
 
-def named_slice(pod: Pod) -> str | None:
+def named_slice(pod: PodNeeds) -> str | None:
     """The one size that a pod's selector, affinity or tolerations ask for, if they do."""
     required = {
         value
@@ -40,8 +40,8 @@ def named_slice(pod: Pod) -> str | None:
     return None
 
 
-def wanted_sizes(pod: Pod) -> dict[str, str | None]:
-    """For each of its GPU resources. None where nothing tells."""
+def wanted_sizes(pod: PodNeeds) -> dict[str, str | None]:
+    """The size of slice behind each GPU resource of the pod; None if the pod names none."""
     return {
         name: name.lower().removeprefix(MIG_PREFIX)
         if name.lower().startswith(MIG_PREFIX)
@@ -50,13 +50,13 @@ def wanted_sizes(pod: Pod) -> dict[str, str | None]:
     }
 
 
-def bulk(size: str | None) -> tuple[int, int]:
-    """Memory, then compute. What is no profile is taken for a whole GPU."""
+def slice_order(size: str | None) -> tuple[int, int]:
+    """Order slices by memory, then compute. Any other name counts as a whole GPU."""
     profile = _PROFILE.match(size or "")
     return (int(profile[2]), int(profile[1])) if profile else _WHOLE
 
 
-def renames(pod: Pod, node: Node) -> dict[str, str]:
+def renames(pod: PodNeeds, node: KubernetesNode) -> dict[str, str]:
     """The node's resource for each of the pod's: the same, else one of that size, else the next
     larger, else the largest."""
     offered = node.slices
@@ -69,13 +69,13 @@ def renames(pod: Pod, node: Node) -> dict[str, str]:
 
 
 def _distance(wanted: str | None, offered: str) -> tuple[int, ...]:
-    has, needs = bulk(offered), bulk(wanted)
+    has, needs = slice_order(offered), slice_order(wanted)
     if has[0] >= needs[0] and has[1] >= needs[1]:
         return (wanted != offered, *has)
     return (_SMALLER, -has[0], -has[1])
 
 
-def holds_its_size(pod: Pod, node: Node) -> bool:
+def holds_its_size(pod: PodNeeds, node: KubernetesNode) -> bool:
     """Whether the node has a slice at least as large as each that the pod names."""
     sizes = wanted_sizes(pod)
     return all(
@@ -84,7 +84,7 @@ def holds_its_size(pod: Pod, node: Node) -> bool:
     )
 
 
-def adapted(pod: Pod, node: Node) -> Pod:
+def adapted(pod: PodNeeds, node: KubernetesNode) -> PodNeeds:
     """The pod, once it has made the changes for this node."""
     return replace(
         pod,
@@ -102,11 +102,11 @@ def _renamed(requests: Mapping[str, int], names: Mapping[str, str]) -> Counter[s
     return renamed
 
 
-def nearest(pod: Pod, nodes: Iterable[Node]) -> Node | None:
+def nearest(pod: PodNeeds, nodes: Iterable[KubernetesNode]) -> KubernetesNode | None:
     """The node that comes closest to the pod's size of slice, and then needs fewest changes."""
     sizes = wanted_sizes(pod)
 
-    def rank(node: Node) -> tuple[object, ...]:
+    def rank(node: KubernetesNode) -> tuple[object, ...]:
         new = renames(pod, node)
         gaps = {name: _distance(sizes[name], node.slices[new[name]]) for name in new}
         misses = sorted((gap for name, gap in gaps.items() if sizes[name]), reverse=True)
@@ -117,18 +117,18 @@ def nearest(pod: Pod, nodes: Iterable[Node]) -> Node | None:
     return min((node for node in nodes if node.slices or not pod.gpus), key=rank, default=None)
 
 
-def changes(pod: Pod, node: Node) -> list[Change]:
+def changes(pod: PodNeeds, node: KubernetesNode) -> list[Change]:
     """Empty if the node admits the pod. The node has GPUs if the pod asks for any."""
     return [*_names(pod, node), *_tolerations(pod, node), *_labels(pod, node), *_size(pod, node)]
 
 
-def _names(pod: Pod, node: Node) -> Iterator[Change]:
+def _names(pod: PodNeeds, node: KubernetesNode) -> Iterator[Change]:
     sizes, offered = wanted_sizes(pod), node.slices
     for old, new in renames(pod, node).items():
         if old in offered:
             continue
         fix = f"ask for {new} in place of {old}"
-        if sizes[old] and bulk(offered[new]) < bulk(sizes[old]):
+        if sizes[old] and slice_order(offered[new]) < slice_order(sizes[old]):
             fix += f" if {_described(offered[new])} is enough; or add a pool with its size"
         elif offered[new] != sizes[old] and not new.startswith(MIG_PREFIX):
             fix += f"; there it is {_described(offered[new])}"
@@ -140,7 +140,7 @@ def _described(size: str) -> str:
     return "a whole GPU" if size == "whole" else f"a {size} slice"
 
 
-def _tolerations(pod: Pod, node: Node) -> Iterator[Change]:
+def _tolerations(pod: PodNeeds, node: KubernetesNode) -> Iterator[Change]:
     for taint in node.untolerated(pod):
         problem = f"it does not tolerate {taint.key}={taint.value}, the taint of pool {node.pool}"
         others = [each.value for each in pod.tolerations if each.key == taint.key and each.value]
@@ -157,7 +157,7 @@ def toleration_for(taint: Taint) -> str:
     return f"{{key: {taint.key}, {value}, effect: {taint.effect}}}"
 
 
-def _labels(pod: Pod, node: Node) -> Iterator[Change]:
+def _labels(pod: PodNeeds, node: KubernetesNode) -> Iterator[Change]:
     for key in node.unselected(pod):
         problem = f"it selects {key}={pod.selector[key]}, which pool {node.pool} lacks"
         fix = f"remove {key} from its nodeSelector, or give the pool that label"
@@ -173,7 +173,7 @@ def _labels(pod: Pod, node: Node) -> Iterator[Change]:
         yield Change("selector", problem, f"let it accept {has}" if has else "remove that rule")
 
 
-def _size(pod: Pod, node: Node) -> Iterator[Change]:
+def _size(pod: PodNeeds, node: KubernetesNode) -> Iterator[Change]:
     if over := lacking(node.allocatable, adapted(pod, node)):
         most = " and ".join(_amount(name, node.allocatable.get(name, 0)) for name in over)
         problem = f"one pod asks for more than a node of pool {node.pool} has"
@@ -186,11 +186,11 @@ def _amount(resource: str, amount: int) -> str:
     return f"{amount // GIB:,} GiB" if resource == "memory" else f"{amount:,} {resource}"
 
 
-def shortage(pod: Pod, rooms: Sequence[Room]) -> str:
+def shortage(pod: PodNeeds, rooms: Sequence[FreeCapacity]) -> str:
     """What the nodes that admit a pod have run out of."""
     lacks = [lacking(room.free, pod) for room in rooms if room.node.admits(pod)]
     with_slices = [names for names in lacks if not any(map(is_gpu, names))]
     names = sorted({name for names in with_slices or lacks for name in names})
     named = names if with_slices else list(filter(is_gpu, names))
-    together = " on one node" * (sum(pod.gpus.values()) > 1)
+    together = " on one node" if sum(pod.gpus.values()) > 1 else ""
     return " and ".join(named) + together if named else "nodes"

@@ -22,12 +22,12 @@ _VALUES_FROM_ALIASES = 100_000
 _TEMPLATE = re.compile(r"(?m)^[^#\n\"']*?\{[{%]")
 
 
-class Document(NamedTuple):
+class SourceObject(NamedTuple):
     source: str
     fields: dict[str, Any]
 
 
-def read_documents(paths: Iterable[str | Path]) -> Iterator[Document]:
+def read_documents(paths: Iterable[str | Path]) -> Iterator[SourceObject]:
     """`-` is standard input. A folder may hold other YAML too, such as a chart's values."""
     for given in paths:
         path = Path(given).expanduser()
@@ -40,7 +40,7 @@ def read_documents(paths: Iterable[str | Path]) -> Iterator[Document]:
             yield from parse_documents(read_text(path, limit_mb=MOST_MB), str(path))
 
 
-def parse_documents(text: str, source: str) -> list[Document]:
+def parse_documents(text: str, source: str) -> list[SourceObject]:
     if found := list(_objects(text, source)):
         return found
     raise InputError(
@@ -53,7 +53,7 @@ def _standard_input() -> str:
     data = sys.stdin.buffer.read(MOST_MB * MEGABYTE + 1)
     if len(data) > MOST_MB * MEGABYTE:
         raise InputError(f"standard input is over {MOST_MB} MB", fix="give one namespace's objects")
-    return decode(data)
+    return decode(data, "standard input")
 
 
 def _files(folder: Path) -> list[Path]:
@@ -72,10 +72,10 @@ def _files(folder: Path) -> list[Path]:
     return files
 
 
-def _objects(text: str, source: str) -> Iterator[Document]:
+def _objects(text: str, source: str) -> Iterator[SourceObject]:
     try:
         for value in _values(text, source):
-            yield from (Document(source, fields) for fields in _unlisted(value, source))
+            yield from (SourceObject(source, fields) for fields in _unlisted(value, source))
     except RecursionError:
         raise InputError(
             f"{source} is nested too deeply, or has an alias inside its own anchor",

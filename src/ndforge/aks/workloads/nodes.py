@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ndforge.aks.workloads.fields import Fields, quantities, section, sections, text, text_map
 from ndforge.aks.workloads.objects import Workload
-from ndforge.aks.workloads.pods import Pod, Taint, is_gpu
-from ndforge.spec.aks_pool import NAME_LABEL, POOL_LABEL, SLICE_KEY
+from ndforge.aks.workloads.pods import PodNeeds, Taint, is_gpu
+from ndforge.catalogue.mig.aks import SLICE_KEY
+from ndforge.plan.rounding import ceil_div
+from ndforge.spec.aks_pool import NAME_LABEL, POOL_LABEL
 
 MIG_PREFIX = "nvidia.com/mig-"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Node:
+class KubernetesNode:
     """A live node, or any node of a pool that is only planned."""
 
     name: str
@@ -36,19 +37,19 @@ class Node:
             if amount and is_gpu(name)
         }
 
-    def untolerated(self, pod: Pod) -> list[Taint]:
+    def untolerated(self, pod: PodNeeds) -> list[Taint]:
         return [t for t in self.taints if t.effect != "PreferNoSchedule" and not pod.tolerates(t)]
 
-    def unselected(self, pod: Pod) -> list[str]:
+    def unselected(self, pod: PodNeeds) -> list[str]:
         return [key for key, value in pod.selector.items() if self.labels.get(key) != value]
 
-    def meets_affinity(self, pod: Pod) -> bool:
+    def meets_affinity(self, pod: PodNeeds) -> bool:
         if pod.affinity is None:
             return True
         labels = {**self.labels, "metadata.name": self.name}
         return any(all(each.holds(labels) for each in term) for term in pod.affinity)
 
-    def admits(self, pod: Pod) -> bool:
+    def admits(self, pod: PodNeeds) -> bool:
         """Whether the pod could run here if nothing else did."""
         return (
             not lacking(self.allocatable, pod)
@@ -58,42 +59,37 @@ class Node:
         )
 
 
-def read_node(fields: Fields) -> Node:
-    taints = sections(section(fields, "spec"), "taints")
-    return Node(
-        name=text(section(fields, "metadata"), "name"),
-        labels=text_map(fields, "metadata", "labels"),
-        taints=tuple(Taint(text(t, "key"), text(t, "value"), text(t, "effect")) for t in taints),
-        allocatable=quantities(fields, "status", "allocatable"),
-    )
-
-
-def lacking(free: Mapping[str, int], pod: Pod) -> list[str]:
+def lacking(free: Mapping[str, int], pod: PodNeeds) -> list[str]:
     return [name for name, amount in pod.requests.items() if free.get(name, 0) < amount]
 
 
-class Room:
+class FreeCapacity:
     """What is still free on a node."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: KubernetesNode) -> None:
         self.node, self.free = node, Counter(node.allocatable)
 
-    def holds(self, pod: Pod) -> int:
+    def holds(self, pod: PodNeeds) -> int:
         return max(min(self.free[name] // amount for name, amount in pod.requests.items()), 0)
 
-    def take(self, pod: Pod, times: int = 1) -> None:
+    def take(self, pod: PodNeeds, times: int = 1) -> None:
         self.free.subtract({name: amount * times for name, amount in pod.requests.items()})
 
 
 @dataclass(frozen=True)
-class Placed:
+class PlacedWorkload:
     workload: Workload
-    running: Counter[Node]
+    running: Counter[KubernetesNode]
     pending: int
 
 
-def place(workloads: Iterable[Workload], rooms: Sequence[Room]) -> list[Placed]:
-    """Fill the rooms: DaemonSets first, then pods with the fewest nodes to choose from, the
+def nodes_to_add(placed: PlacedWorkload, node: KubernetesNode) -> int:
+    """How many more such nodes would hold the pending pods."""
+    return ceil_div(placed.pending, FreeCapacity(node).holds(placed.workload.pod))
+
+
+def place(workloads: Iterable[Workload], rooms: Sequence[FreeCapacity]) -> list[PlacedWorkload]:
+    """Place the pods: DaemonSets first, then pods with the fewest nodes to choose from, the
     largest first. The answer keeps the workloads' order."""
     listed = list(workloads)
     nodes = {room.node for room in rooms}
@@ -111,7 +107,7 @@ def place(workloads: Iterable[Workload], rooms: Sequence[Room]) -> list[Placed]:
     return [placed[index] for index in range(len(listed))]
 
 
-def _spread(workload: Workload, rooms: Sequence[Room]) -> Placed:
+def _spread(workload: Workload, rooms: Sequence[FreeCapacity]) -> PlacedWorkload:
     """Like the scheduler, give each pod the emptiest node."""
     pod, everywhere = workload.pod, workload.count is None
     wanted = len(rooms) if workload.count is None else workload.count
@@ -124,8 +120,8 @@ def _spread(workload: Workload, rooms: Sequence[Room]) -> Placed:
         wanted -= 1
         if space + 1:
             heapq.heappush(emptiest, (space + 1, index))
-    running: Counter[Node] = Counter()
+    running: Counter[KubernetesNode] = Counter()
     for index, share in shares.items():
         rooms[index].take(pod, share)
         running[rooms[index].node] += share
-    return Placed(workload, running, wanted)
+    return PlacedWorkload(workload, running, wanted)

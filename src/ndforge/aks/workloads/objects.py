@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ndforge.aks.workloads.documents import Document, parse_documents, read_documents
+from ndforge.aks.workloads.documents import SourceObject, parse_documents, read_documents
 from ndforge.aks.workloads.fields import Fields, count, is_true, section, sections, text
-from ndforge.aks.workloads.pods import Pod, read_pod
+from ndforge.aks.workloads.pods import PodNeeds, read_pod
 from ndforge.errors import InputError
 from ndforge_node.findings import Finding, Status
 
@@ -20,7 +20,7 @@ _RUN_NOTHING = ("Node", "ResourceQuota", "LimitRange", "ConfigMap", "ControllerR
 _GPU_KEY = re.compile(r"(nvidia|amd)\.com/(gpu|mig-.*)|resourceClaims")
 
 
-class Name(NamedTuple):
+class ObjectName(NamedTuple):
     kind: str
     namespace: str
     name: str
@@ -32,8 +32,8 @@ class Name(NamedTuple):
 
 @dataclass(frozen=True)
 class Workload:
-    name: Name
-    pod: Pod
+    name: ObjectName
+    pod: PodNeeds
     count: int | None  # None for one on each node
 
 
@@ -44,30 +44,30 @@ class Manifests:
 
 
 def read(*paths: str | Path) -> Manifests:
-    """Files and folders, or `-` for standard input."""
+    """Read manifests from files and folders, or `-` for standard input."""
     return _manifests(read_documents(paths))
 
 
 def parse(manifests: str) -> Manifests:
-    """YAML or JSON text."""
+    """Read manifests from YAML or JSON text."""
     return _manifests(parse_documents(manifests, "the text"))
 
 
-def name_of(fields: Fields) -> Name:
+def name_of(fields: Fields) -> ObjectName:
     metadata = section(fields, "metadata")
     name = text(metadata, "name") or f"{text(metadata, 'generateName')}*"
-    return Name(text(fields, "kind"), text(metadata, "namespace", "default"), name)
+    return ObjectName(text(fields, "kind"), text(metadata, "namespace", "default"), name)
 
 
-def controller_of(fields: Fields) -> Name | None:
+def controller_of(fields: Fields) -> ObjectName | None:
     for owner in sections(section(fields, "metadata"), "ownerReferences"):
         if is_true(owner, "controller"):
-            return Name(text(owner, "kind"), name_of(fields).namespace, text(owner, "name"))
+            return ObjectName(text(owner, "kind"), name_of(fields).namespace, text(owner, "name"))
     return None
 
 
 def has_ended(fields: Fields) -> bool:
-    """Of a pod or a Job."""
+    """Whether a pod or a Job has finished."""
     status = section(fields, "status")
     return text(status, "phase") in ("Succeeded", "Failed") or any(
         text(each, "type") in ("Complete", "Failed") and is_true(each, "status")
@@ -75,15 +75,15 @@ def has_ended(fields: Fields) -> bool:
     )
 
 
-def _manifests(documents: Iterable[Document]) -> Manifests:
+def _manifests(documents: Iterable[SourceObject]) -> Manifests:
     objects, findings = _distinct(documents)
     owners = {}
     for name, document in objects.items():
         with _reading(document):
             owners[name] = _owners(document.fields, objects)
     counted = {name for name, document in objects.items() if _is_counted(document.fields)}
-    alike: dict[tuple[Name, str], Workload] = {}
-    explained: set[Name] = set()
+    alike: dict[tuple[ObjectName, str], Workload] = {}
+    explained: set[ObjectName] = set()
     for name, document in objects.items():
         if name not in counted:
             continue
@@ -106,9 +106,11 @@ def _manifests(documents: Iterable[Document]) -> Manifests:
     return Manifests(tuple(alike.values()), tuple(findings))
 
 
-def _distinct(documents: Iterable[Document]) -> tuple[dict[Name, Document], list[Finding]]:
+def _distinct(
+    documents: Iterable[SourceObject],
+) -> tuple[dict[ObjectName, SourceObject], list[Finding]]:
     """Of two objects with one name the later counts, as when they are applied."""
-    objects: dict[Name, Document] = {}
+    objects: dict[ObjectName, SourceObject] = {}
     findings = []
     for number, document in enumerate(documents, 1):
         with _reading(document):
@@ -125,7 +127,7 @@ def _distinct(documents: Iterable[Document]) -> tuple[dict[Name, Document], list
 
 
 @contextmanager
-def _reading(document: Document) -> Iterator[None]:
+def _reading(document: SourceObject) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -140,9 +142,9 @@ def _is_counted(fields: Fields) -> bool:
     return fields["kind"] in _COUNTED and group in _BUILT_IN
 
 
-def _owners(fields: Fields, objects: dict[Name, Document]) -> list[Name]:
+def _owners(fields: Fields, objects: dict[ObjectName, SourceObject]) -> list[ObjectName]:
     """Its controller, that one's controller, and so on."""
-    chain: list[Name] = []
+    chain: list[ObjectName] = []
     owner = controller_of(fields)
     while owner and owner not in chain:
         chain.append(owner)
@@ -150,17 +152,17 @@ def _owners(fields: Fields, objects: dict[Name, Document]) -> list[Name]:
     return chain
 
 
-def _implied_by(absent: Name) -> Name | None:
+def _implied_by(absent: ObjectName) -> ObjectName | None:
     """`kubectl get deploy,pods` skips the ReplicaSet between them, whose name gives it away."""
     stem, _, suffix = absent.name.rpartition("-")
     if absent.kind == "ReplicaSet":
-        return Name("Deployment", absent.namespace, stem)
+        return ObjectName("Deployment", absent.namespace, stem)
     if absent.kind == "Job" and suffix.isdigit():
-        return Name("CronJob", absent.namespace, stem)
+        return ObjectName("CronJob", absent.namespace, stem)
     return None
 
 
-def _workload(name: Name, fields: Fields) -> Workload:
+def _workload(name: ObjectName, fields: Fields) -> Workload:
     spec = section(fields, "spec")
     suspended = is_true(spec, "suspend")
     if name.kind == "CronJob":
@@ -193,7 +195,7 @@ def _names_gpus(root: object) -> bool:
     return False
 
 
-def _uncounted(name: Name, *, known_kind: bool) -> Finding:
+def _uncounted(name: ObjectName, *, known_kind: bool) -> Finding:
     message = "it asks for GPUs, but ndforge cannot tell how many pods this kind runs"
     fix = "add its pods, from `kubectl get pods -o yaml`, or a Deployment that stands for it"
     if known_kind:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ndforge.aks.workloads.nodes import Node
+from ndforge.aks.workloads.nodes import KubernetesNode
 from ndforge.aks.workloads.objects import Workload
 from ndforge.aks.workloads.pods import Taint, is_gpu
 from ndforge.catalogue.mig import aks
-from ndforge.catalogue.mig.aks import SYSTEM_PODS
-from ndforge.spec.aks_pool import NAME_LABEL, SLICE_KEY, Pool
+from ndforge.catalogue.mig.aks import SLICE_KEY
+from ndforge.spec.aks_pool import NAME_LABEL, Pool
 
 # Labels that AKS, an operator or a stack that is not yet written may add.
 _SET_BY_OTHERS = re.compile(
@@ -19,7 +19,7 @@ _SET_BY_OTHERS = re.compile(
 _UNKNOWN_MEMORY = 2**60
 
 
-def planned_node(pool: Pool, name: str, labels: Mapping[str, str]) -> Node:
+def planned_node(pool: Pool, name: str, labels: Mapping[str, str]) -> KubernetesNode:
     memory = _UNKNOWN_MEMORY
     if pool.memory_bytes:
         memory = aks.allocatable_memory(pool.memory_bytes, pool.max_pods)
@@ -33,21 +33,21 @@ def planned_node(pool: Pool, name: str, labels: Mapping[str, str]) -> Node:
         "kubernetes.io/arch": "amd64",
         "node.kubernetes.io/instance-type": pool.size,
     }
-    return Node(
+    return KubernetesNode(
         name=name,
         labels={**by_aks, **labels},
         taints=(Taint(SLICE_KEY, labels[SLICE_KEY], "NoSchedule"),),
         allocatable={
             "cpu": aks.allocatable_millicores(pool.vcpus),
             "memory": memory,
-            "pods": pool.max_pods - SYSTEM_PODS,
+            "pods": pool.max_pods - aks.SYSTEM_PODS,
             **pool.resources,
         },
     )
 
 
-def as_far_as_known(workload: Workload, nodes: Sequence[Node]) -> Workload:
-    """Move what only a live node could answer from the pod's needs to its `unjudged`."""
+def without_live_needs(workload: Workload, nodes: Sequence[KubernetesNode]) -> Workload:
+    """Drop the needs that only a live node could answer, and list them in `unjudged`."""
     pod = workload.pod
     keys = {*pod.selector, *(each.key for term in pod.affinity or () for each in term)}
     labels = sorted(

@@ -46,7 +46,7 @@ class Toleration(NamedTuple):
 
 
 class Requirement(NamedTuple):
-    """Of a node's labels, or in a budget's selector, of a pod's."""
+    """A condition on labels, from a node affinity or from a disruption budget's selector."""
 
     key: str
     operator: str
@@ -72,7 +72,7 @@ Term = tuple[Requirement, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pod:
+class PodNeeds:
     requests: Mapping[str, int]  # CPU in millicores, and one of `pods`
     tolerations: tuple[Toleration, ...] = ()
     selector: Mapping[str, str] = field(default_factory=dict)
@@ -88,10 +88,10 @@ class Pod:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)
 
 
-def read_pod(spec: Fields) -> Pod:
+def read_pod(spec: Fields) -> PodNeeds:
     selector = text_map(spec, "nodeSelector")
     product = re.search(r"MIG-(\d+g\.\d+gb)", selector.get("nvidia.com/gpu.product", ""))
-    return Pod(
+    return PodNeeds(
         requests=_requests(spec),
         tolerations=tuple(map(_toleration, sections(spec, "tolerations"))),
         selector=selector,

@@ -8,22 +8,22 @@ from functools import partial
 from typing import Any
 
 from ndforge.aks.workloads import advice
-from ndforge.aks.workloads.nodes import Node, place
+from ndforge.aks.workloads.nodes import KubernetesNode, place
 from ndforge.aks.workloads.objects import Manifests, Workload
-from ndforge.aks.workloads.planned import as_far_as_known, planned_node
-from ndforge.aks.workloads.verdicts import Outcome, judge_on, require_gpus, rooms_of
+from ndforge.aks.workloads.planned import planned_node, without_live_needs
+from ndforge.aks.workloads.verdicts import Outcome, empty_nodes, judge_on, require_gpus
 from ndforge.catalogue.mig import aks
-from ndforge.catalogue.mig.aks import DEFAULT_MAX_PODS, MOST_CLUSTER_NODES
+from ndforge.catalogue.mig.aks import DEFAULT_MAX_PODS, MOST_CLUSTER_NODES, SLICE_KEY
 from ndforge.catalogue.mig.layouts import uniform
 from ndforge.catalogue.mig.profiles import Gpu, Profile
 from ndforge.catalogue.mig.sizes import MigSize
 from ndforge.catalogue.units import MIB
 from ndforge.errors import InputError
 from ndforge.plan.partitions import arguments
-from ndforge.plan.partitions.choice import Sized
+from ndforge.plan.partitions.choice import SizedPool
 from ndforge.plan.partitions.planner import mig
 from ndforge.plan.partitions.results import MigPlan
-from ndforge.spec.aks_pool import SLICE_KEY, WHOLE_GPU, Pool
+from ndforge.spec.aks_pool import WHOLE_GPU, Pool
 from ndforge_node.findings import Finding, Status
 
 _MOST_SLICES = 100_000
@@ -35,7 +35,7 @@ class WorkloadPlan(MigPlan):
 
 
 @dataclass(frozen=True)
-class _Host:
+class _PoolHost:
     """The machine under every pool of a plan."""
 
     size: MigSize
@@ -43,7 +43,7 @@ class _Host:
     memory_bytes: int | None
     max_pods: int
 
-    def node(self, sized: Sized) -> Node:
+    def node(self, sized: SizedPool) -> KubernetesNode:
         name = aks.pool_name(sized.layout, sized.strategy)
         pool = Pool(
             key=name,
@@ -58,12 +58,12 @@ class _Host:
         )
         return planned_node(pool, name, {SLICE_KEY: aks.slice_label(sized.layout, sized.strategy)})
 
-    def supply(self, planned: MigPlan) -> dict[Node, int]:
+    def supply(self, planned: MigPlan) -> dict[KubernetesNode, int]:
         supply = {}
         for pool in planned.pools:
             strategy: aks.Strategy = "single" if pool.strategy == "single" else "mixed"
             layout = arguments.read_layout(self.size.gpu, pool.layout)
-            supply[self.node(Sized(layout, strategy, pool.nodes))] = pool.nodes
+            supply[self.node(SizedPool(layout, strategy, pool.nodes))] = pool.nodes
         return supply
 
 
@@ -102,11 +102,13 @@ def plan(
     )
 
 
-def _host(size: MigSize, options: dict[str, Any]) -> _Host:
+def _host(size: MigSize, options: dict[str, Any]) -> _PoolHost:
     gpus = arguments.read_gpus(size, options.get("gpus"))
     memory = arguments.read_host_memory(size, options.get("host_memory"))
     max_pods = arguments.read_max_pods(options.get("max_pods", DEFAULT_MAX_PODS))
-    return _Host(size, arguments.node_for(size, gpus, memory, max_pods, ()).gpus, memory, max_pods)
+    return _PoolHost(
+        size, arguments.node_for(size, gpus, memory, max_pods, ()).gpus, memory, max_pods
+    )
 
 
 def _profiles(workload: Workload, gpu: Gpu) -> Counter[Profile]:
@@ -117,7 +119,7 @@ def _profiles(workload: Workload, gpu: Gpu) -> Counter[Profile]:
     return slices
 
 
-def _refusal(workload: Workload, host: _Host) -> Finding | None:
+def _refusal(workload: Workload, host: _PoolHost) -> Finding | None:
     """Why no MIG pool of this size can be planned for it."""
     subject, sizes = str(workload.name), advice.wanted_sizes(workload.pod)
     for name, size in sizes.items():
@@ -139,8 +141,8 @@ def _refusal(workload: Workload, host: _Host) -> Finding | None:
                 "mig-resource-name", Status.FAIL, subject, message, " ".join(fix.split())
             )
     for profile, count in _profiles(workload, host.size.gpu).items():
-        node = host.node(Sized(uniform(profile), "single", 1))
-        pod = as_far_as_known(workload, [node]).pod
+        node = host.node(SizedPool(uniform(profile), "single", 1))
+        pod = without_live_needs(workload, [node]).pod
         on_host = {name: n for name, n in pod.requests.items() if name not in pod.gpus}
         alone = replace(pod, requests=on_host | {WHOLE_GPU["nvidia"]: count})
         for change in advice.changes(advice.adapted(alone, node), node):
@@ -178,9 +180,12 @@ def _demand(workloads: Sequence[Workload], gpu: Gpu) -> dict[str, Any]:
 
 
 def _grown(
-    host: _Host, workloads: Sequence[Workload], pools: Sequence[Sized]
-) -> list[Sized] | None:
-    """A pod's slices must share a node, and unequal pods pack worse than their mean."""
+    host: _PoolHost, workloads: Sequence[Workload], pools: Sequence[SizedPool]
+) -> list[SizedPool] | None:
+    """Add nodes until the real pods fit; None if these pools can never hold them.
+
+    The planner counts single slices of mean size, but a pod's slices must share a node.
+    """
     nodes = [host.node(pool) for pool in pools]
     residents = _residents(workloads, nodes)
     split = len(pools) > 1 and not all(
@@ -196,12 +201,12 @@ def _grown(
 
 
 def _residents(
-    workloads: Sequence[Workload], nodes: Sequence[Node]
-) -> dict[Node | None, list[Workload]]:
+    workloads: Sequence[Workload], nodes: Sequence[KubernetesNode]
+) -> dict[KubernetesNode | None, list[Workload]]:
     """Each workload, changed to suit its pool. Under None are those that no pool serves."""
-    residents: dict[Node | None, list[Workload]] = {node: [] for node in (*nodes, None)}
+    residents: dict[KubernetesNode | None, list[Workload]] = {node: [] for node in (*nodes, None)}
     for written in workloads:
-        each = as_far_as_known(written, nodes)
+        each = without_live_needs(written, nodes)
         if not each.pod.gpus:
             for node in nodes:
                 residents[node].append(each)
@@ -213,9 +218,9 @@ def _residents(
     return residents
 
 
-def _fewest(node: Node, workloads: Sequence[Workload], least: int) -> int:
+def _fewest(node: KubernetesNode, workloads: Sequence[Workload], least: int) -> int:
     def enough(count: int) -> bool:
-        placed = place(workloads, rooms_of({node: count}))
+        placed = place(workloads, empty_nodes({node: count}))
         return not any(each.pending for each in placed if each.workload.count is not None)
 
     most = least
@@ -226,7 +231,7 @@ def _fewest(node: Node, workloads: Sequence[Workload], least: int) -> int:
     return least  # No cluster is large enough, and the verdict says what stays pending.
 
 
-def _no_plan(host: _Host, manifests: Manifests) -> WorkloadPlan:
+def _no_plan(host: _PoolHost, manifests: Manifests) -> WorkloadPlan:
     return WorkloadPlan(
         size=host.size.name,
         gpu=host.size.gpu.name,

@@ -6,17 +6,24 @@ from dataclasses import dataclass
 
 from ndforge import words
 from ndforge.aks.workloads import advice
-from ndforge.aks.workloads.nodes import Node, Placed, Room, place
+from ndforge.aks.workloads.nodes import (
+    FreeCapacity,
+    KubernetesNode,
+    PlacedWorkload,
+    nodes_to_add,
+    place,
+)
 from ndforge.aks.workloads.objects import Manifests, Workload
-from ndforge.aks.workloads.planned import as_far_as_known, planned_node
-from ndforge.aks.workloads.pods import Pod, Taint
+from ndforge.aks.workloads.planned import planned_node, without_live_needs
+from ndforge.aks.workloads.pods import PodNeeds, Taint
+from ndforge.catalogue.mig.aks import SLICE_KEY
 from ndforge.errors import InputError
 from ndforge.plan.answer import Answer
 from ndforge.plan.partitions.results import Slices
-from ndforge.spec.aks_pool import SLICE_KEY, WHOLE_GPU, Pool
+from ndforge.spec.aks_pool import WHOLE_GPU, Pool
 from ndforge_node.findings import Finding, Status
 
-Supply = Mapping[Node, int]  # a node of each pool, and how many it has
+Supply = Mapping[KubernetesNode, int]  # a node of each pool, and how many it has
 
 ASSUMPTIONS = (
     "All workloads run at once, with the replicas in their manifests: no autoscaling, surge of a "
@@ -62,14 +69,14 @@ def require_gpus(manifests: Manifests) -> None:
         )
 
 
-def rooms_of(supply: Supply) -> list[Room]:
-    return [Room(node) for node, count in supply.items() for _ in range(count)]
+def empty_nodes(supply: Supply) -> list[FreeCapacity]:
+    return [FreeCapacity(node) for node, count in supply.items() for _ in range(count)]
 
 
 def judge_on(manifests: Manifests, supply: Supply, *, once_changed: bool = False) -> Judgement:
     """With `once_changed`, pods are placed as they will be after the changes, which only warn."""
-    nodes, rooms = list(supply), rooms_of(supply)
-    written = [as_far_as_known(each, nodes) for each in manifests.workloads]
+    nodes, rooms = list(supply), empty_nodes(supply)
+    written = [without_live_needs(each, nodes) for each in manifests.workloads]
     homes = [_home(each.pod, nodes, once_changed) for each in written]
     running = [
         Workload(each.name, advice.adapted(each.pod, home), each.count)
@@ -78,7 +85,7 @@ def judge_on(manifests: Manifests, supply: Supply, *, once_changed: bool = False
         for each, home in zip(written, homes, strict=True)
     ]
     findings, outcomes = list(manifests.findings), []
-    demand: Counter[tuple[Node | None, str]] = Counter()
+    demand: Counter[tuple[KubernetesNode | None, str]] = Counter()
     for workload, home, placed in zip(written, homes, place(running, rooms), strict=True):
         if not workload.pod.gpus:
             continue
@@ -92,11 +99,10 @@ def judge_on(manifests: Manifests, supply: Supply, *, once_changed: bool = False
                 demand[None, size or name] += workload.pod.gpus[name] * outcome.pending
     if outcomes and not any(each.status is Status.FAIL for each in findings):
         pods = words.counted(sum(each.pods for each in outcomes), "pod")
-        message = f"none is pending on {words.counted(len(rooms), 'node')}"
-        changed = once_changed and any(each.status is Status.WARN for each in findings)
-        findings.append(
-            Finding("mig-demand", Status.PASS, pods, message + changed * ", once changed")
-        )
+        message = f"none is pending on {words.counted(len(rooms))}"
+        if once_changed and any(each.status is Status.WARN for each in findings):
+            message += ", once changed"
+        findings.append(Finding("mig-demand", Status.PASS, pods, message))
     return Judgement(
         workloads=tuple(outcomes),
         slices=tuple(_slices(supply, rooms, demand)),
@@ -105,7 +111,9 @@ def judge_on(manifests: Manifests, supply: Supply, *, once_changed: bool = False
     )
 
 
-def _home(pod: Pod, nodes: Sequence[Node], any_will_do: bool) -> Node | None:
+def _home(
+    pod: PodNeeds, nodes: Sequence[KubernetesNode], any_will_do: bool
+) -> KubernetesNode | None:
     """The pool that admits the pod, or else the one that it is nearest to."""
     if not pod.gpus:
         return None
@@ -113,7 +121,7 @@ def _home(pod: Pod, nodes: Sequence[Node], any_will_do: bool) -> Node | None:
     return advice.nearest(pod, admitting or nodes)
 
 
-def _outcome(workload: Workload, home: Node | None, placed: Placed) -> Outcome:
+def _outcome(workload: Workload, home: KubernetesNode | None, placed: PlacedWorkload) -> Outcome:
     running = placed.running.total()
     taint = home.taints[0]._asdict() | {"operator": "Equal"} if home else None
     return Outcome(
@@ -130,10 +138,10 @@ def _outcome(workload: Workload, home: Node | None, placed: Placed) -> Outcome:
 
 def _findings(
     workload: Workload,
-    home: Node | None,
-    placed: Placed,
+    home: KubernetesNode | None,
+    placed: PlacedWorkload,
     supply: Supply,
-    rooms: Sequence[Room],
+    rooms: Sequence[FreeCapacity],
     once_changed: bool,
 ) -> Iterator[Finding]:
     subject, pod = str(workload.name), workload.pod
@@ -152,15 +160,17 @@ def _findings(
         yield Finding("mig-unjudged", Status.UNKNOWN, subject, message, fix)
 
 
-def _pending(placed: Placed, home: Node, rooms: Sequence[Room]) -> Finding:
+def _pending(
+    placed: PlacedWorkload, home: KubernetesNode, rooms: Sequence[FreeCapacity]
+) -> Finding:
     pod, wanted = placed.workload.pod, placed.pending + placed.running.total()
     lack = advice.shortage(pod, rooms)
     message = f"{placed.pending:,} of {wanted:,} pods stay pending for lack of {lack}"
-    more = words.counted(-(-placed.pending // Room(home).holds(pod)), "node")
+    more = words.counted(nodes_to_add(placed, home))
     fix = f"add {more} to pool {home.pool}"
     if placed.workload.count is None:
         fix = "another DaemonSet takes the room on each node: remove one, or ask for less"
-    idle: Counter[tuple[Node, str]] = Counter()
+    idle: Counter[tuple[KubernetesNode, str]] = Counter()
     for room in rooms:
         for name in room.node.slices:
             if name not in pod.gpus or not room.node.admits(pod):
@@ -172,18 +182,22 @@ def _pending(placed: Placed, home: Node, rooms: Sequence[Room]) -> Finding:
     return Finding("mig-pending", Status.FAIL, str(placed.workload.name), message, fix)
 
 
-def _or_move(pod: Pod, home: Node, idle: Sequence[tuple[Node, str]]) -> str:
+def _or_move(
+    pod: PodNeeds, home: KubernetesNode, idle: Sequence[tuple[KubernetesNode, str]]
+) -> str:
     """Only slices that are at least as large are worth naming."""
-    size = max(advice.bulk(home.slices[name]) for name in pod.gpus)
-    large = [(node, name) for node, name in idle if advice.bulk(node.slices[name]) >= size]
+    size = max(advice.slice_order(home.slices[name]) for name in pod.gpus)
+    large = [(node, name) for node, name in idle if advice.slice_order(node.slices[name]) >= size]
     if not large:
         return ", or change the layout: the idle slices are smaller"
-    node, name = min(large, key=lambda each: advice.bulk(each[0].slices[each[1]]))
+    node, name = min(large, key=lambda each: advice.slice_order(each[0].slices[each[1]]))
     tolerating = "".join(f", tolerating {t.key}={t.value}" for t in node.untolerated(pod))
     return f", or have some pods ask for {name} in {node.pool}{tolerating}"
 
 
-def _any_slice(workload: Workload, home: Node, nodes: Sequence[Node]) -> Iterator[Finding]:
+def _any_slice(
+    workload: Workload, home: KubernetesNode, nodes: Sequence[KubernetesNode]
+) -> Iterator[Finding]:
     """`nvidia.com/gpu` is any size of slice, so something else must narrow it to one."""
     pod, resource = workload.pod, WHOLE_GPU["nvidia"]
     if resource not in pod.gpus or resource not in home.slices or SLICE_KEY in pod.selector:
@@ -202,10 +216,12 @@ def _any_slice(workload: Workload, home: Node, nodes: Sequence[Node]) -> Iterato
 
 
 def _slices(
-    supply: Supply, rooms: Sequence[Room], pending: Mapping[tuple[Node | None, str], int]
+    supply: Supply,
+    rooms: Sequence[FreeCapacity],
+    pending: Mapping[tuple[KubernetesNode | None, str], int],
 ) -> Iterator[Slices]:
     for node, count in supply.items():
-        for name, size in sorted(node.slices.items(), key=lambda each: advice.bulk(each[1])):
+        for name, size in sorted(node.slices.items(), key=lambda each: advice.slice_order(each[1])):
             offered, waiting = node.allocatable[name] * count, pending.get((node, name), 0)
             idle = sum(room.free[name] for room in rooms if room.node is node)
             yield Slices(

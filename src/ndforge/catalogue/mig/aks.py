@@ -9,7 +9,6 @@ from ndforge.catalogue.units import MIB
 
 Strategy = Literal["single", "mixed"]
 
-POOL_LABEL = "agentpool"
 SLICE_KEY = "ndforge/slice"  # both a label and a taint, as on a stack's pools
 MOST_POOL_NODES, MOST_CLUSTER_NODES = 1000, 5000
 LEAST_MAX_PODS, MOST_MAX_PODS = 30, 250  # a pool, even of one node, needs room for 30 pods

@@ -91,7 +91,7 @@ def _write(flag: str, name: str, lines: Iterable[str]) -> None:
 
 
 def _describe(plan: FabricPlan) -> str:
-    cluster = f"{counted(plan.nodes, 'node')} on {plan.rails} rails"
+    cluster = f"{counted(plan.nodes)} on {plan.rails} rails"
     if not plan.tiers:
         return f"{cluster}: no design. Three tiers hold {plan.most_nodes:,}."
     orders = [("compute", order) for order in plan.cables]

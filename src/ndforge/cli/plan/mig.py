@@ -20,7 +20,7 @@ from ndforge.cli.terminal import table
 from ndforge.errors import InputError
 from ndforge.plan.partitions import planner
 from ndforge.plan.partitions.arguments import read_max_pods
-from ndforge.plan.partitions.results import MigPlan, Pool, Slices
+from ndforge.plan.partitions.results import MigPlan, PlannedPool, Slices
 
 if TYPE_CHECKING:
     from ndforge.aks.workloads.sizing import WorkloadPlan
@@ -177,7 +177,7 @@ def _summary(plan: MigPlan) -> str:
     if plan.usd_per_hour and plan.usd_per_month:
         hour, month = words.dollars(plan.usd_per_hour), words.dollars(plan.usd_per_month)
         rows.append(("Cost", f"~{hour} an hour, ~{month} a month"))
-    return f"{words.counted(plan.nodes, 'node')} of {machine}\n{table(rows)}"
+    return f"{words.counted(plan.nodes)} of {machine}\n{table(rows)}"
 
 
 def _slices(slices: Sequence[Slices]) -> str:
@@ -194,9 +194,9 @@ def _slices(slices: Sequence[Slices]) -> str:
     return table([heading, *rows]) if rows else ""
 
 
-def _pool(pool: Pool) -> str:
+def _pool(pool: PlannedPool) -> str:
     limit = f", limited by {pool.limited_by}" if pool.limited_by else ""
-    lines = [f"Pool {pool.name}: {pool.strategy}, {words.counted(pool.nodes, 'node')}{limit}"]
+    lines = [f"Pool {pool.name}: {pool.strategy}, {words.counted(pool.nodes)}{limit}"]
     lines += _slots(pool)
     lines += [f"each node has {n} {name}" for name, n in (pool.resources or {}).items()]
     lines += [f"nodeSelector: {{{key}: {value}}}" for key, value in pool.node_selector.items()]
@@ -205,7 +205,7 @@ def _pool(pool: Pool) -> str:
     return "\n  ".join(lines)
 
 
-def _slots(pool: Pool) -> Iterator[str]:
+def _slots(pool: PlannedPool) -> Iterator[str]:
     cells = dict.fromkeys(range(SLOTS), "unused".center(_SLOT_WIDTH - 1))
     for instance in pool.placement:
         for slot in range(instance.start + 1, instance.start + instance.slots):

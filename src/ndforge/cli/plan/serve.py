@@ -25,7 +25,7 @@ from ndforge.plan.models.model import BYTES_PER_VALUE, precision_named
 from ndforge.plan.models.sources import load_model
 from ndforge.plan.serving import planner
 from ndforge.plan.serving.planner import ServingPlan
-from ndforge.plan.serving.replicas import Option
+from ndforge.plan.serving.replicas import SizeOption
 
 _LEGEND = (
     "TP: GPUs a replica. KV GB: a replica's room for its cache. SEQS: sequences that this holds.\n"
@@ -96,7 +96,7 @@ def _describe(plan: ServingPlan) -> str:
     return "\n\n".join(sections)
 
 
-def _table(plan: ServingPlan, options: list[Option]) -> str:
+def _table(plan: ServingPlan, options: list[SizeOption]) -> str:
     mark = "" if plan.exact else "~"
     rows: list[tuple[object, ...]] = [
         ("  SIZE", "TP", "KV GB", "SEQS", "REPLICAS/VM", "VMS", "USD/HOUR", "EACH GPU")
@@ -124,7 +124,7 @@ def _table(plan: ServingPlan, options: list[Option]) -> str:
     return table(rows)
 
 
-def _recommendation(plan: ServingPlan, best: Option) -> Iterator[str]:
+def _recommendation(plan: ServingPlan, best: SizeOption) -> Iterator[str]:
     assert best.split and best.split.replicas
     mark = "" if plan.exact else "~"
     yield f"* Recommended: {mark}{best.split.vms:,} x {best.size} ({shared.gpus_of(best.size)})"

@@ -21,7 +21,7 @@ from ndforge.cli.terminal import table
 from ndforge.errors import InputError
 from ndforge.plan.models.sources import load_model
 from ndforge.plan.training import planner
-from ndforge.plan.training.clusters import Cluster
+from ndforge.plan.training.clusters import ClusterOption
 from ndforge.plan.training.planner import TrainingPlan
 
 _STACK_FLAGS = ("write_stack", "region", "zone", "ssh_key", "ssh_from", "node_limit")
@@ -99,7 +99,7 @@ def _describe(plan: TrainingPlan) -> str:
     return "\n\n".join(sections)
 
 
-def _bar(cluster: Cluster) -> str:
+def _bar(cluster: ClusterOption) -> str:
     parts = {"#": cluster.state_bytes_per_gpu, "=": cluster.activation_bytes_per_gpu}
     return shared.bar(cluster.gpu_memory_bytes, cluster.reserve_bytes, parts)
 
@@ -126,7 +126,7 @@ def _sizes(plan: TrainingPlan) -> str:
     return f"{table(rows)}\n  {words.counted(len(plan.unfit), 'other size')} cannot run it."
 
 
-def _details(plan: TrainingPlan, best: Cluster, mark: str) -> Iterator[tuple[str, str]]:
+def _details(plan: TrainingPlan, best: ClusterOption, mark: str) -> Iterator[tuple[str, str]]:
     yield "Cluster", f"{best.nodes:,} x {best.size} ({shared.gpus_of(best.size)} each)"
     yield (
         "Layout",
@@ -134,7 +134,7 @@ def _details(plan: TrainingPlan, best: Cluster, mark: str) -> Iterator[tuple[str
         f"parallel, ZeRO-{plan.zero}",
     )
     if leaner := plan.leaner:
-        fewer = words.counted(leaner.nodes, "node")
+        fewer = words.counted(leaner.nodes)
         yield "", f"--tensor-parallel {leaner.tensor_parallel} needs only {fewer}"
     yield (
         "Each GPU",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Job:
+class WasteModel:
     stall: float
     upload: float
     mtbf: float

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from ndforge import words
 from ndforge.catalogue.units import GB
-from ndforge.plan.advice import at_least, at_most
+from ndforge.plan.rounding import at_least, at_most
 from ndforge_node.findings import Finding, Status
 
 # The least notice of each Scheduled Event. A Terminate's is the scale set's own setting.

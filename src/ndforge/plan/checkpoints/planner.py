@@ -9,14 +9,14 @@ from ndforge.catalogue import lookup
 from ndforge.catalogue.units import GB
 from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
-from ndforge.plan.advice import at_least
 from ndforge.plan.amounts import HOURS_A_MONTH, Amount
 from ndforge.plan.answer import Answer
-from ndforge.plan.checkpoints.intervals import Job
+from ndforge.plan.checkpoints.intervals import WasteModel
 from ndforge.plan.checkpoints.notices import Notice, Transfer, judge
 from ndforge.plan.models.sources import ModelLike
 from ndforge.plan.payloads import Payload, payload_of
 from ndforge.plan.prices import vm_price
+from ndforge.plan.rounding import at_least, ceil_div
 from ndforge_node.findings import Finding, Status
 
 _CONTENTS = {
@@ -84,7 +84,7 @@ def checkpoint(
         # Other times are seconds by default, but people know this one in hours.
         raise ArgumentError("node_mtbf", node_mtbf, "it has no unit", fix="write it like 2000h")
     between_failures = amounts.seconds("node_mtbf", node_mtbf)
-    job = Job(
+    job = WasteModel(
         stall=float(transfer.save),
         upload=float(transfer.upload),
         mtbf=float(between_failures / transfer.nodes),
@@ -120,7 +120,7 @@ def checkpoint(
         assumptions.append(f"{rented.name} has no list price, so the waste is not priced.")
     return CheckpointPlan(
         checkpoint_bytes=payload.size,
-        node_bytes=-(-payload.size // transfer.nodes),
+        node_bytes=ceil_div(payload.size, transfer.nodes),
         nodes=transfer.nodes,
         save_seconds=job.stall,
         upload_seconds=job.upload,
@@ -140,7 +140,7 @@ def checkpoint(
             _waste(job, chosen, transfer.nodes),
             *_upload(transfer, given or job.daly),
             *verdicts,
-            *payload.doubts("checkpoint-model"),
+            *payload.warnings("checkpoint-model"),
         ),
         assumptions=tuple(assumptions),
         estimates=(
@@ -175,7 +175,7 @@ def _payload(
     return payload, f"A checkpoint is {words.size(payload.size)}, as given."
 
 
-def _waste(job: Job, interval: float, nodes: int) -> Finding:
+def _waste(job: WasteModel, interval: float, nodes: int) -> Finding:
     waste, best = job.waste(interval), job.waste(job.best)
     message = f"~{words.percent(waste)} of the time goes to saves and failures"
     if waste <= _TOLERABLE_WASTE:

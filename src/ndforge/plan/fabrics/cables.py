@@ -60,7 +60,10 @@ def switch_plugs(radix: int) -> list[str]:
 
 
 def label_endings(radix: int, kind: str) -> list[str]:
-    """By port. A cable is named for its upper switch and cage, so its label says where it goes."""
+    """The end of the cable label at each port.
+
+    A cable is named for its upper switch and cage, so its label says where it goes.
+    """
     ending = "-c{:02}p{}" if kind == FIBRE else "-c{:02}"
     return [ending.format(*_socket(port)) for port in range(radix)]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ndforge.plan.fabrics import svg
-from ndforge.plan.fabrics.result import FabricPlan, floor_of
+from ndforge.plan.fabrics.result import FabricPlan, rack_layout_of
 from ndforge.plan.fabrics.sketch import (
     LEFT,
     MARGIN,
@@ -15,15 +15,15 @@ from ndforge.plan.fabrics.sketch import (
     Sketch,
 )
 from ndforge.plan.fabrics.storage import NODE_DOWNLINKS, StorageRail
-from ndforge.plan.fabrics.topology import ceil_div
+from ndforge.plan.rounding import ceil_div
 from ndforge.words import counted, figure
 
 
 def fabric_svg(plan: FabricPlan) -> str:
     """Boxes carry the numbers that the cable list uses, and each line is cabled in it."""
-    sketch = Sketch(floor_of(plan).tree, plan.tiers)
+    sketch = Sketch(rack_layout_of(plan).tree, plan.tiers)
     sketch.draw()
-    title = f"{counted(plan.nodes, 'node')} on {plan.rails} rails"
+    title = f"{counted(plan.nodes)} on {plan.rails} rails"
     summary = (
         f"{plan.hardware.switch}: {plan.hardware.radix} ports of {plan.hardware.port_gbps} Gb/s; "
         f"oversubscription {figure(plan.oversubscription or 1)}:1; "
@@ -45,7 +45,7 @@ def fabric_svg(plan: FabricPlan) -> str:
 
 def _captions(plan: FabricPlan, sketch: Sketch) -> Iterator[str]:
     devices = (
-        counted(plan.nodes, "node"),
+        counted(plan.nodes),
         counted(plan.leaves, "leaf", "leaves"),
         counted(plan.spines, "spine"),
         counted(plan.cores, "core"),

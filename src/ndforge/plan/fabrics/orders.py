@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from ndforge.plan.fabrics.cables import BREAKOUT, FIBRE, MPO, TRUNK, Link
 from ndforge.plan.fabrics.hardware import TWIN_OSFP
-from ndforge.plan.fabrics.racks import Floor
-from ndforge.plan.fabrics.topology import Mesh, ceil_div
+from ndforge.plan.fabrics.racks import RackLayout
+from ndforge.plan.fabrics.topology import Mesh
 from ndforge.plan.fabrics.wiring import shared_port
+from ndforge.plan.rounding import ceil_div
 
 TRANSCEIVER = "transceiver"
 _Item = tuple[str, str, str]  # kind, medium, ends
@@ -22,15 +23,15 @@ class Order:
     count: int
 
 
-def compute_orders(floor: Floor) -> tuple[Order, ...]:
-    items = _for_hosts(floor)
-    for mesh in floor.tree.leaf_meshes() + floor.tree.core_meshes():
-        items += _for_mesh(mesh, floor.trunk_medium)
+def compute_orders(layout: RackLayout) -> tuple[Order, ...]:
+    items = _for_hosts(layout)
+    for mesh in layout.tree.leaf_meshes() + layout.tree.core_meshes():
+        items += _for_mesh(mesh, layout.trunk_medium)
     return _orders(items)
 
 
 def tally(links: Iterable[Link]) -> tuple[Order, ...]:
-    """The same, by counting a cable list."""
+    """Work out the order by counting the parts in a cable list."""
     return _orders(Counter(dict(each for link in links for each in _parts(link)).values()))
 
 
@@ -46,9 +47,9 @@ def _parts(link: Link) -> Iterator[tuple[object, _Item]]:
         yield (link.to_device, link.to_cage), _transceiver(link.to_end)
 
 
-def _for_hosts(floor: Floor) -> Counter[_Item]:
-    tree, end = floor.tree, floor.hardware.adapter_end
-    fibres_a_leaf = int(shared_port(floor) is not None)
+def _for_hosts(layout: RackLayout) -> Counter[_Item]:
+    tree, end = layout.tree, layout.hardware.adapter_end
+    fibres_a_leaf = int(shared_port(layout) is not None)
     breakouts = fibres = 0
     for rail in range(tree.rails):
         full_leaves, rest = divmod(tree.hosts_on(rail), tree.unit_nodes)
@@ -56,7 +57,7 @@ def _for_hosts(floor: Floor) -> Counter[_Item]:
         fibres += full_leaves * fibres_a_leaf
     return Counter(
         {
-            _cable(BREAKOUT, floor.host_medium, end): breakouts,
+            _cable(BREAKOUT, layout.host_medium, end): breakouts,
             _cable(FIBRE, MPO, end): fibres,
             _transceiver(end): fibres,  # the leaf's is counted with the uplink in that cage
         }

@@ -6,12 +6,12 @@ from fractions import Fraction
 from ndforge.diagnose.readers.nccl_tests import FAULTY_SHARE, HEALTHY_SHARE
 from ndforge.errors import ArgumentError
 from ndforge.plan.amounts import Amount, count, number
-from ndforge.plan.fabrics import advice, hardware, storage
+from ndforge.plan.fabrics import hardware, storage, verdicts
 from ndforge.plan.fabrics.cables import BREAKOUT, FIBRE, TRUNK
 from ndforge.plan.fabrics.orders import compute_orders, total
-from ndforge.plan.fabrics.racks import Floor
+from ndforge.plan.fabrics.racks import RackLayout
 from ndforge.plan.fabrics.result import BusBandwidth, FabricPlan
-from ndforge.plan.fabrics.topology import Topology, Wishes, design
+from ndforge.plan.fabrics.topology import Requirements, Topology, design
 
 MOST_NODES = 100_000
 _MOST_STORAGE_PORTS = 1024
@@ -39,7 +39,7 @@ def fabric(
     storage rail.
     """
     parts = hardware.choose(switch, radix, adapter, nodes_per_rack)
-    wishes = Wishes(
+    needs = Requirements(
         nodes=count("nodes", nodes, most=MOST_NODES),
         rails=_rails(rails),
         radix=parts.radix,
@@ -50,28 +50,28 @@ def fabric(
     )
     targets = count("storage_ports", storage_ports, most=_MOST_STORAGE_PORTS, zero=True)
     plan = FabricPlan(
-        nodes=wishes.nodes,
-        rails=wishes.rails,
-        most_nodes=wishes.most_nodes,
+        nodes=needs.nodes,
+        rails=needs.rails,
+        most_nodes=needs.most_nodes,
         hardware=parts,
         findings=(),
-        assumptions=tuple(advice.assumptions(wishes, parts, has_storage=targets > 0)),
+        assumptions=tuple(verdicts.assumptions(needs, parts, has_storage=targets > 0)),
     )
-    tree = design(wishes)
+    tree = design(needs)
     if tree is None:
-        return replace(plan, findings=(advice.too_large(wishes),))
-    floor = Floor(tree, parts)
-    findings = list(advice.judge(wishes, tree))
-    rail = storage.design(floor, targets) if targets else None
+        return replace(plan, findings=(verdicts.too_large(needs),))
+    layout = RackLayout(tree, parts)
+    findings = list(verdicts.judge(needs, tree))
+    rail = storage.design(layout, targets) if targets else None
     if targets:
-        findings += advice.judge_storage(tree.nodes, targets, rail)
-    return replace(_counted(plan, floor), storage=rail, findings=tuple(findings))
+        findings += verdicts.judge_storage(tree.nodes, targets, rail)
+    return replace(_counted(plan, layout), storage=rail, findings=tuple(findings))
 
 
-def _counted(plan: FabricPlan, floor: Floor) -> FabricPlan:
-    tree, gbps = floor.tree, floor.hardware.port_gbps
+def _counted(plan: FabricPlan, layout: RackLayout) -> FabricPlan:
+    tree, gbps = layout.tree, layout.hardware.port_gbps
     ports, uplinks = tree.nodes * tree.rails, tree.leaves * tree.leaf_uplinks
-    cables, bus = compute_orders(floor), _bus_bandwidth(tree, gbps)
+    cables, bus = compute_orders(layout), _bus_bandwidth(tree, gbps)
     return replace(
         plan,
         tiers=1 + bool(tree.spines) + bool(tree.cores),
@@ -89,15 +89,15 @@ def _counted(plan: FabricPlan, floor: Floor) -> FabricPlan:
         trunks=total(cables, TRUNK),
         fibres=total(cables, FIBRE),
         cables=cables,
-        node_racks=floor.node_racks,
-        switch_racks=floor.switch_racks,
+        node_racks=layout.node_racks,
+        switch_racks=layout.switch_racks,
         topology=tree,
         estimates=("expected_gbs", "scattered_gbs") if bus else (),
     )
 
 
 def _bus_bandwidth(tree: Topology, port_gbps: int) -> BusBandwidth | None:
-    """The marks are those of `verify` and `diagnose`. One node measures only NVLink."""
+    """The thresholds are those of `verify` and `diagnose`. One node measures only NVLink."""
     if tree.nodes == 1:
         return None
     ceiling = Fraction(tree.rails * port_gbps, 8)
@@ -115,7 +115,7 @@ def _bus_bandwidth(tree: Topology, port_gbps: int) -> BusBandwidth | None:
 
 def _rails(given: Amount) -> int:
     rails = count("rails", given, most=MOST_NODES)
-    if rails not in advice.RAILS:
+    if rails not in verdicts.RAILS:
         raise ArgumentError("rails", given, "a node has 2, 4 or 8", fix="give its compute adapters")
     return rails
 
@@ -123,7 +123,7 @@ def _rails(given: Amount) -> int:
 def _ratio(given: Amount) -> Fraction:
     """Downlinks for each uplink: 3, 3:1 or 4:3."""
     down, colon, up = str(given).partition(":")
-    most = advice.MOST_OVERSUBSCRIPTION
+    most = verdicts.MOST_OVERSUBSCRIPTION
     problem = f"it is not a ratio from 1:1 to {most}:1"
     refusal = ArgumentError("oversubscription", given, problem, fix="write it like 1, 3:1 or 4:3")
     try:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from ndforge.plan.fabrics.cables import AOC, DAC, Device, numbered
 from ndforge.plan.fabrics.hardware import Hardware
-from ndforge.plan.fabrics.topology import Topology, ceil_div
+from ndforge.plan.fabrics.topology import Topology
+from ndforge.plan.rounding import ceil_div
 
 
 @dataclass(frozen=True)
-class Floor:
+class RackLayout:
     tree: Topology
     hardware: Hardware
 

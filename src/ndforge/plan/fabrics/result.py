@@ -9,7 +9,7 @@ from ndforge.plan.answer import Answer
 from ndforge.plan.fabrics.cables import Link, cells
 from ndforge.plan.fabrics.hardware import Hardware
 from ndforge.plan.fabrics.orders import Order
-from ndforge.plan.fabrics.racks import Floor
+from ndforge.plan.fabrics.racks import RackLayout
 from ndforge.plan.fabrics.storage import StorageRail, storage_rows
 from ndforge.plan.fabrics.topology import Topology
 from ndforge.plan.fabrics.wiring import compute_rows
@@ -56,12 +56,12 @@ class FabricPlan(Answer):
     storage: StorageRail | None = None
 
 
-def floor_of(plan: FabricPlan) -> Floor:
+def rack_layout_of(plan: FabricPlan) -> RackLayout:
     for finding in plan.findings:
         if finding.status is Status.FAIL:
             raise InputError(f"there is no design: {finding.message}", fix=finding.fix)
     assert plan.topology is not None
-    return Floor(plan.topology, plan.hardware)
+    return RackLayout(plan.topology, plan.hardware)
 
 
 def fabric_links(plan: FabricPlan) -> Iterator[Link]:
@@ -70,10 +70,10 @@ def fabric_links(plan: FabricPlan) -> Iterator[Link]:
 
 
 def fabric_csv(plan: FabricPlan) -> Iterator[str]:
-    """The same as lines of CSV, the header first."""
+    """The links of a design as lines of CSV, the header first."""
     return chain([cells(*Link._fields) + "\n"], _rows(plan))
 
 
 def _rows(plan: FabricPlan) -> Iterator[str]:
-    floor = floor_of(plan)
-    return chain(compute_rows(floor), storage_rows(floor, plan.storage) if plan.storage else ())
+    layout = rack_layout_of(plan)
+    return chain(compute_rows(layout), storage_rows(layout, plan.storage) if plan.storage else ())

@@ -75,8 +75,9 @@ class Sketch:
                 apart = rail - (tree.rails - 1) / 2
                 shifts = (4 * apart, 0 if tree.leaf_uplinks else 22 * apart)
                 self._line(NODES, node, leaf, RAIL_INKS[rail], shifts)
-        hosts = [counted(len(nodes), "node")] * bool(nodes)
-        hosts += ["UFM"] * (tree.ufm and unit == tree.units - 1)
+        hosts = [counted(len(nodes))] if nodes else []
+        if tree.ufm and unit == tree.units - 1:
+            hosts.append("UFM")
         caption = f"unit {unit + 1}: {' and '.join(hosts)}"
         self.boxes.append(svg.text((sum(span) / 2, self.height_of(NODES) + 28), caption))
 

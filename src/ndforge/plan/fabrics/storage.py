@@ -8,8 +8,8 @@ from ndforge.plan.fabrics import cables
 from ndforge.plan.fabrics.cables import AOC, BREAKOUT, DAC, FIBRE, MPO, TRUNK, Device, Link, cells
 from ndforge.plan.fabrics.hardware import QUANTUM_2
 from ndforge.plan.fabrics.orders import Order, tally
-from ndforge.plan.fabrics.racks import Floor
-from ndforge.plan.fabrics.topology import ceil_div
+from ndforge.plan.fabrics.racks import RackLayout
+from ndforge.plan.rounding import ceil_div
 
 STORAGE = "storage"
 _RADIX = QUANTUM_2.radix
@@ -37,9 +37,9 @@ def most_nodes(target_ports: int) -> int:
     return max(0, spare // _NODE_UPLINKS) * NODE_DOWNLINKS
 
 
-def design(floor: Floor, target_ports: int) -> StorageRail | None:
+def design(layout: RackLayout, target_ports: int) -> StorageRail | None:
     """None if two tiers cannot hold it."""
-    nodes = floor.tree.nodes
+    nodes = layout.tree.nodes
     if nodes > most_nodes(target_ports):
         return None
     if nodes + target_ports <= _RADIX:
@@ -48,17 +48,17 @@ def design(floor: Floor, target_ports: int) -> StorageRail | None:
         near, far = ceil_div(nodes, NODE_DOWNLINKS), ceil_div(target_ports, TARGET_DOWNLINKS)
         uplinks = near * _NODE_UPLINKS + far * _TARGET_UPLINKS
         rail = StorageRail(nodes, target_ports, near + far, ceil_div(uplinks, _RADIX), uplinks)
-    return replace(rail, cables=tally(map(Link.from_row, storage_rows(floor, rail))))
+    return replace(rail, cables=tally(map(Link.from_row, storage_rows(layout, rail))))
 
 
-def storage_rows(floor: Floor, rail: StorageRail) -> Iterator[str]:
-    nodes = [(node, floor.tree.rails + 1) for node in floor.nodes()]
+def storage_rows(layout: RackLayout, rail: StorageRail) -> Iterator[str]:
+    nodes = [(node, layout.tree.rails + 1) for node in layout.nodes()]
     targets = [
         (Device(cables.numbered("target", n, rail.target_ports), "storage"), 1)
         for n in range(rail.target_ports)
     ]
     leaves = _switches("storage-leaf", rail.leaves, after=0)
-    end = floor.hardware.adapter_end
+    end = layout.hardware.adapter_end
     if not rail.spines:
         yield from _downlinks(leaves[0], nodes + targets, end)
         return

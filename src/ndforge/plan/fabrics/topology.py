@@ -11,11 +11,9 @@ from fractions import Fraction
 from math import ceil
 from typing import NamedTuple
 
+from ndforge.plan.rounding import ceil_div
+
 UFM_LINKS = 4  # two appliances of two ports
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
 
 
 class Mesh(NamedTuple):
@@ -72,7 +70,7 @@ class Topology:
 
     @property
     def spine_downlinks(self) -> int:
-        """In a full pod. With cores above it, a spine has as many uplinks."""
+        """A spine's downlinks in a full pod. With cores above it, it has as many uplinks."""
         return self.pod_units * self.rails * self.leaf_uplinks // self.pod_spines
 
     @property
@@ -83,13 +81,13 @@ class Topology:
 
     @property
     def oversubscription(self) -> Fraction:
-        """At the fullest leaf."""
+        """The ratio of nodes to uplinks on the fullest leaf."""
         populated = min(self.nodes, self.unit_nodes)
         return Fraction(populated, self.leaf_uplinks or populated)
 
     def ufm_ports_on(self, rail: int) -> range:
-        """They are dealt out over the rails, and follow the nodes."""
-        return range(rail, UFM_LINKS * self.ufm, self.rails)
+        """UFM's ports are dealt out over the rails, after the nodes' ports."""
+        return range(rail, UFM_LINKS if self.ufm else 0, self.rails)
 
     def hosts_on(self, rail: int) -> int:
         return self.nodes + len(self.ufm_ports_on(rail))
@@ -120,7 +118,7 @@ class Topology:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Requirements:
     nodes: int
     rails: int
     radix: int
@@ -144,20 +142,20 @@ class Wishes:
         return units * self.downlinks - _ufm_slots(self.ufm, self.rails)
 
 
-def design(wishes: Wishes) -> Topology | None:
+def design(needs: Requirements) -> Topology | None:
     """The even tree of the fewest tiers, then the fewest switches. None past three tiers."""
-    lone = Topology(wishes.nodes, wishes.rails, wishes.ufm, wishes.radix // wishes.rails)
-    if lone.units == 1 and not wishes.force_rails:
+    lone = Topology(needs.nodes, needs.rails, needs.ufm, needs.radix // needs.rails)
+    if lone.units == 1 and not needs.force_rails:
         return lone
-    fewest = wishes.uplinks
-    if wishes.trim:
-        fewest = ceil(min(wishes.nodes, wishes.downlinks) / wishes.oversubscription)
+    fewest = needs.uplinks
+    if needs.trim:
+        fewest = ceil(min(needs.nodes, needs.downlinks) / needs.oversubscription)
     # One more uplink can save many spines: 31 divide evenly only over 31, and 32 over 4.
     trees = (
         tree
-        for uplinks in range(fewest, wishes.uplinks + 1)
+        for uplinks in range(fewest, needs.uplinks + 1)
         for tree in _trees(
-            replace(lone, unit_nodes=wishes.downlinks, leaf_uplinks=uplinks), wishes.radix
+            replace(lone, unit_nodes=needs.downlinks, leaf_uplinks=uplinks), needs.radix
         )
     )
     return min(trees, key=_preference, default=None)

@@ -50,7 +50,7 @@ def head_dim(config: Config) -> int:
 
 
 def parameters(config: Config, *, active: bool = False) -> int:
-    """All of them, or with `active` those of the experts that one token is routed to."""
+    """Count all parameters, or with `active` only those that one token passes through."""
     family = _FAMILIES.get(config.model_type, _Family())
     hidden, layers = config.number("hidden_size"), config.number("num_hidden_layers")
     copies = 1 if config.says("tie_word_embeddings", family.tied) else 2
@@ -74,9 +74,9 @@ def _attention(config: Config, family: _Family) -> int:
     biased = family.reads_attention_bias and config.says("attention_bias")
     return (
         2 * hidden * width * (heads + shared)
-        + (family.qkv_bias or biased) * (heads + 2 * shared) * width
-        + biased * hidden
-        + family.head_norms * 2 * width
+        + ((heads + 2 * shared) * width if family.qkv_bias or biased else 0)
+        + (hidden if biased else 0)
+        + (2 * width if family.head_norms else 0)
     )
 
 
@@ -90,7 +90,7 @@ def _latent(config: Config) -> int:
         + hidden * (latent + rotary)
         + latent * (1 + heads * (plain + value))
         + heads * value * hidden
-        + config.says("attention_bias") * ((rank or 0) + latent + rotary + hidden)
+        + ((rank or 0) + latent + rotary + hidden if config.says("attention_bias") else 0)
     )
 
 
@@ -99,7 +99,7 @@ def _dense(config: Config) -> int:
     if inner is None:
         return 8 * hidden**2  # two matrices, four times as wide: the usual block before Llama
     biased = config.model_type == "llama" and config.says("mlp_bias")
-    return 3 * hidden * inner + biased * (2 * inner + hidden)
+    return 3 * hidden * inner + (2 * inner + hidden if biased else 0)
 
 
 def _sparse_layers(config: Config) -> int:

@@ -6,6 +6,7 @@ from fractions import Fraction
 from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import Amount
+from ndforge.plan.rounding import ceil_div
 
 BYTES_PER_VALUE = {"16-bit": Fraction(2), "fp8": Fraction(1), "4-bit": Fraction(1, 2)}
 
@@ -36,7 +37,7 @@ class Cache:
 
     def values_per_token(self, tensor_parallel: int) -> int:
         """On each GPU. With more GPUs than heads, a head is copied rather than split."""
-        return self.layers * -(-self.heads // tensor_parallel) * self.values_per_head
+        return self.layers * ceil_div(self.heads, tensor_parallel) * self.values_per_head
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +52,9 @@ class Model:
     caches: tuple[Cache, ...]
     context: int | None = None
     precision: str = "16-bit"  # as its weights are shipped
-    parameters_doubt: str = ""  # why the count is only an estimate
-    cache_doubt: str = ""  # the same for the KV cache
-    shape_doubt: str = ""  # and for the layers and their width
+    parameters_caveat: str = ""  # why the count is only an estimate
+    cache_caveat: str = ""  # why the size of the KV cache is only an estimate
+    shape_caveat: str = ""  # why the layers and their width are only an estimate
 
     def kv_values(self, tokens: int, tensor_parallel: int = 1) -> int:
         """What one sequence keeps on each GPU."""

@@ -29,7 +29,7 @@ _DEFAULTED = {
 
 
 def model_of(config: Config) -> Model:
-    doubt = _doubt(config)
+    caveat = _caveat(config)
     return Model(
         name=config.source,
         kind=_kind(config),
@@ -41,12 +41,12 @@ def model_of(config: Config) -> Model:
         caches=_caches(config),
         context=config.optional("max_position_embeddings"),
         precision=_shipped_precision(config),
-        parameters_doubt=doubt or _left_out(config),
-        cache_doubt=doubt,
+        parameters_caveat=caveat or _left_out(config),
+        cache_caveat=caveat,
     )
 
 
-def _doubt(config: Config) -> str:
+def _caveat(config: Config) -> str:
     if config.model_type not in counting.COVERED_TYPES:
         return f"the formulas do not cover the model type {config.model_type}"
     for key, kinds in _DEFAULTED.items():

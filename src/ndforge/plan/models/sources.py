@@ -65,7 +65,7 @@ def load_model(
     found = model if isinstance(model, Model) else model_of(Config.of(*_document(model), shape))
     if count is not None:
         active = max(count * found.active_parameters // found.parameters, 1)
-        return replace(found, parameters=count, active_parameters=active, parameters_doubt="")
+        return replace(found, parameters=count, active_parameters=active, parameters_caveat="")
     if found.parameters > _MOST_PARAMETERS:
         raise InputError(
             f"{found.name} comes to {found.parameters:.1e} parameters",
@@ -93,7 +93,7 @@ def _count(name: str, given: Amount) -> int:
 def _document(model: ModelLike) -> tuple[str, object]:
     if isinstance(model, Mapping):
         return "the config", model
-    # Unlike pathlib's, these functions raise on no text, however odd.
+    # pathlib's versions raise on odd text, such as an unknown ~user, and these do not.
     path = os.path.expanduser(str(model))  # noqa: PTH111
     presets = {_plain(name): name for name in PRESETS}
     if os.path.exists(path):  # noqa: PTH110
@@ -154,6 +154,6 @@ def _from_numbers(parameters: int, shape: Mapping[str, int]) -> Model:
         hidden=hidden,
         heads=heads,
         caches=(Cache(layers, shared, 2 * width),),
-        cache_doubt="" if cache else guess,
-        shape_doubt="" if whole else guess,
+        cache_caveat="" if cache else guess,
+        shape_caveat="" if whole else guess,
     )

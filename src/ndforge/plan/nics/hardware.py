@@ -38,7 +38,7 @@ class Slot:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Node:
+class Server:
     gpu: str
     size: str | None = None
     gpus: int
@@ -67,7 +67,7 @@ class Node:
     def gpu_rate(self) -> Fraction:
         return self.rate * self.nics / self.gpus
 
-    def upgraded(self, line_gbps: int) -> "Node":
+    def upgraded(self, line_gbps: int) -> "Server":
         """With one faster port on each NIC, in a slot that keeps up with it."""
         slot = Slot.oldest_for(ring.sustained(line_gbps)) or self.slot
         faster = max(self.slot, slot, key=lambda each: each.rate)
@@ -75,10 +75,10 @@ class Node:
 
 
 # Azure rents no such server. This is the usual one for inference.
-_L40S = Node(gpu="L40S", gpus=8, nics=2, ports=2, line_gbps=200, slot=Slot(4), nvlink=False)
+_L40S = Server(gpu="L40S", gpus=8, nics=2, ports=2, line_gbps=200, slot=Slot(4), nvlink=False)
 
 
-def node_of(
+def read_server(
     *,
     gpu: str | None,
     size: str | None,
@@ -87,8 +87,8 @@ def node_of(
     ports: Amount | None,
     link: str | int | None,
     pcie: str | int | None,
-) -> Node:
-    """The usual node of a GPU or an Azure size, with whatever is given in place of its own."""
+) -> Server:
+    """The usual server for a GPU or an Azure size, with the given values overriding its own."""
     node = _usual(gpu, size)
     gpus = node.gpus if node_gpus is None else amounts.count("node_gpus", node_gpus, most=16)
     cards = min(node.nics, gpus) if nics is None else amounts.count("nics", nics, most=16)
@@ -105,7 +105,7 @@ def node_of(
     )
 
 
-def _usual(gpu: str | None, size: str | None) -> Node:
+def _usual(gpu: str | None, size: str | None) -> Server:
     if size is not None:
         if gpu is not None:
             raise ArgumentError("gpu", gpu, "the size names a GPU too", fix="give one or the other")
@@ -120,12 +120,12 @@ def _usual(gpu: str | None, size: str | None) -> Node:
     return node
 
 
-def _rented(size: Size) -> Node:
+def _rented(size: Size) -> Server:
     if not size.rdma:
         twins = [each.name for each in SIZES.values() if each.rdma and each.gpu == size.gpu]
         fix = f"keep the job in one VM, or use {' or '.join(twins) or 'a size with an r'}"
         raise ArgumentError("size", size.name, "it has no InfiniBand", fix=fix)
-    return Node(
+    return Server(
         gpu=size.gpu,
         size=size.name,
         gpus=size.gpus,

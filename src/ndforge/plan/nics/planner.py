@@ -1,4 +1,4 @@
-"""The rule of thumb, and beside it whatever else the arguments allow."""
+"""`nic`: apply the rule of thumb, and the ring model if there is a model to apply it to."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,11 +9,12 @@ from ndforge.plan import amounts, ring
 from ndforge.plan.amounts import Amount
 from ndforge.plan.answer import Answer
 from ndforge.plan.models.sources import ModelLike
-from ndforge.plan.nics import notes, traffic, verdicts
-from ndforge.plan.nics.hardware import LINK_NAMES, Node, node_of
-from ndforge.plan.nics.traffic import VALUE_BYTES, Layout, Measured, Ring, TensorTraffic
-from ndforge.plan.nics.verdicts import Link
+from ndforge.plan.nics import assumptions, traffic, verdicts
+from ndforge.plan.nics.hardware import LINK_NAMES, Server, read_server
+from ndforge.plan.nics.traffic import MeasuredStep, RingTraffic, TensorTraffic
+from ndforge.plan.nics.verdicts import LinkOption
 from ndforge.plan.payloads import Payload, payload_of
+from ndforge.plan.ring import VALUE_BYTES, JobLayout
 
 _TYPICAL_SHARE = "30%"
 
@@ -41,9 +42,9 @@ class NicPlan(Answer):
     recommended_link: str | None  # None when no link is fast enough
     recommended_pcie: str | None
     recommended_by: str  # ring or rule-of-thumb
-    links: tuple[Link, ...]
-    ring: Ring | None
-    measured: Measured | None
+    links: tuple[LinkOption, ...]
+    ring: RingTraffic | None
+    measured: MeasuredStep | None
     tensor: TensorTraffic | None
 
 
@@ -78,7 +79,7 @@ def nic(
     A model or `gradient_size` adds the ring model, which is judged against `step`, or against
     `batch_tokens` at `tokens_per_second`. `share` is the part of a step spent communicating.
     """
-    node = node_of(
+    node = read_server(
         gpu=gpu, size=size, node_gpus=node_gpus, nics=nics, ports=ports, link=link, pcie=pcie
     )
     if nodes is not None:
@@ -104,7 +105,7 @@ def nic(
     if gradients:
         sent = layout.nic_bytes(gradients.size)
         modelled = traffic.ring_traffic(
-            layout, gradients.size, step=target, share=busy, growth=margin
+            node, layout, gradients.size, step=target, share=busy, growth=margin
         )
     elif layout.domains == 1 and (gpus is not None or layout.data < layout.gpus):
         sent = Fraction(0)  # whatever the model is
@@ -117,14 +118,14 @@ def nic(
         if target or not sent:
             need = ring.required(sent, step_seconds=target, share=busy) if target else sent
             room, method = margin, "ring"
-    findings += gradients.doubts("nic-model") if gradients else []
+    findings += gradients.warnings("nic-model") if gradients else []
     if measured_step is not None:
         taken = amounts.seconds("measured_step", measured_step, most="1d")
-        measured = traffic.back_solve(node, sent, taken, busy)
+        measured = traffic.from_measured_step(node, sent, taken, busy)
         findings.append(verdicts.measured_step(node, measured, busy))
     width = _width(hidden, gradients, layout)
-    tensor = traffic.tensor_traffic(layout, width, batch, target) if width else None
-    best = verdicts.carrier(node, need, room)
+    tensor = traffic.tensor_traffic(node, layout, width, batch, target) if width else None
+    best = verdicts.slowest_sufficient(node, need, room)
 
     return NicPlan(
         gpu=node.gpu,
@@ -139,8 +140,8 @@ def nic(
         nic_gbs=float(node.rate / GB),
         gpu_gbs=float(node.gpu_rate / GB),
         domain_gpus=node.domain_gpus,
-        domain_nics=node.nics * node.domain_nodes,
-        domain_line_gbps=node.nics * node.domain_nodes * node.ports * node.line_gbps,
+        domain_nics=layout.domain_nics,
+        domain_line_gbps=layout.domain_nics * node.ports * node.line_gbps,
         aggregate_gbs=float(layout.gpus * node.gpu_rate / GB),
         aggregate_gbps=float(layout.gpus * node.gpu_rate * 8 / GB),
         communication_share=float(busy),
@@ -152,10 +153,10 @@ def nic(
         ring=modelled,
         measured=measured,
         tensor=tensor,
-        findings=(*findings, *verdicts.bottlenecks(layout)),
+        findings=(*findings, *verdicts.bottlenecks(node, layout)),
         assumptions=(
-            *notes.on_hardware(node, best),
-            *notes.on_job(layout, busy, margin, modelled, tensor),
+            *assumptions.on_hardware(node, best),
+            *assumptions.on_job(layout, busy, margin, modelled, tensor),
         ),
         estimates=(
             *(("gradient_bytes", "gpu_bytes") if gradients and not gradients.exact else ()),
@@ -167,11 +168,11 @@ def nic(
     )
 
 
-def _width(hidden: Amount | None, gradients: Payload | None, layout: Layout) -> int | None:
+def _width(hidden: Amount | None, gradients: Payload | None, layout: JobLayout) -> int | None:
     """The hidden size, if it is known and there is tensor-parallel traffic to count."""
     if hidden is None:
         model = gradients.model if gradients and layout.tensor > 1 else None
-        return model.hidden if model and not model.shape_doubt else None
+        return model.hidden if model and not model.shape_caveat else None
     if layout.tensor == 1:
         problem = "only tensor parallelism sends activations"
         raise ArgumentError("hidden", hidden, problem, fix="give a tensor parallelism of 2 or more")
@@ -179,13 +180,13 @@ def _width(hidden: Amount | None, gradients: Payload | None, layout: Layout) -> 
 
 
 def _layout(
-    node: Node,
+    node: Server,
     gpus: Amount | None,
     tensor_parallel: Amount,
     pipeline: Amount,
     zero: Amount,
     micro_batches: Amount,
-) -> Layout:
+) -> JobLayout:
     tensor = amounts.count("tensor_parallel", tensor_parallel, most=1024)
     stages = amounts.count("pipeline", pipeline, most=1024)
     replica = tensor * stages
@@ -197,13 +198,14 @@ def _layout(
         problem = f"a copy of the model takes {replica:,}"
         fix = f"give a multiple, such as {(count // replica + 1) * replica:,}"
         raise ArgumentError("gpus", gpus, problem, fix=fix)
-    return Layout(
-        node=node,
+    return JobLayout(
         gpus=count,
         tensor=tensor,
         pipeline=stages,
         zero=amounts.count("zero", zero, most=3, zero=True),
         micro_batches=amounts.count("micro_batches", micro_batches, most=100_000),
+        domain_gpus=node.domain_gpus,
+        domain_nics=node.nics * node.domain_nodes,
     )
 
 

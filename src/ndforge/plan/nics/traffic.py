@@ -5,57 +5,12 @@ from fractions import Fraction
 
 from ndforge.catalogue.units import GB
 from ndforge.plan import ring
-from ndforge.plan.nics.hardware import XDR, Node
-
-VALUE_BYTES = 2
-
-
-@dataclass(frozen=True, kw_only=True)
-class Layout:
-    node: Node
-    gpus: int
-    tensor: int
-    pipeline: int
-    zero: int
-    micro_batches: int
-
-    @property
-    def data(self) -> int:
-        return self.gpus // (self.tensor * self.pipeline)
-
-    @property
-    def domains(self) -> int:
-        return -(-self.gpus // self.node.domain_gpus)
-
-    @property
-    def ring_nics(self) -> int:
-        nics = self.node.nics * self.node.domain_nodes
-        return ring.ring_nics(self.gpus, domain_gpus=self.node.domain_gpus, domain_nics=nics)
-
-    def keeps_inside(self, group_gpus: int) -> bool:
-        return ring.keeps_inside(group_gpus, gpus=self.gpus, domain_gpus=self.node.domain_gpus)
-
-    @property
-    def exchanges(self) -> int:
-        """In a step. Sharded gradients cannot wait on a GPU for the last micro-batch."""
-        return self.micro_batches if self.zero >= 2 else 1
-
-    def gpu_bytes(self, gradient_bytes: int) -> Fraction:
-        return self._sent(Fraction(gradient_bytes, self.tensor), nics=1)
-
-    def nic_bytes(self, gradient_bytes: int) -> Fraction:
-        if self.keeps_inside(self.gpus // self.pipeline):
-            return Fraction(0)
-        return self._sent(Fraction(gradient_bytes), nics=self.ring_nics)
-
-    def _sent(self, buffer: Fraction, nics: int) -> Fraction:
-        return self.exchanges * ring.bytes_per_nic(
-            buffer, data_parallel=self.data, pipeline=self.pipeline, nics=nics, zero=self.zero
-        )
+from ndforge.plan.nics.hardware import XDR, Server
+from ndforge.plan.ring import VALUE_BYTES, JobLayout
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ring:
+class RingTraffic:
     gradient_bytes: int
     data_parallel: int
     ring_nics: int
@@ -69,7 +24,7 @@ class Ring:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measured:
+class MeasuredStep:
     step_seconds: float
     achieved_gbs: float | None
     achieved_share: float | None
@@ -88,16 +43,17 @@ class TensorTraffic:
 
 
 def ring_traffic(
-    layout: Layout,
+    node: Server,
+    layout: JobLayout,
     gradient_bytes: int,
     *,
     step: Fraction | None,
     share: Fraction,
     growth: Fraction,
-) -> Ring:
-    sent, rate = layout.nic_bytes(gradient_bytes), layout.node.rate
+) -> RingTraffic:
+    sent, rate = layout.nic_bytes(gradient_bytes), node.rate
     required = None if step is None else ring.required(sent, step_seconds=step, share=share) / GB
-    return Ring(
+    return RingTraffic(
         gradient_bytes=gradient_bytes,
         data_parallel=layout.data,
         ring_nics=layout.ring_nics,
@@ -111,7 +67,9 @@ def ring_traffic(
     )
 
 
-def back_solve(node: Node, sent: Fraction | None, step: Fraction, share: Fraction) -> Measured:
+def from_measured_step(
+    node: Server, sent: Fraction | None, step: Fraction, share: Fraction
+) -> MeasuredStep:
     """`sent` is None when it is not known, and then all of `share` is taken to be on the NICs."""
 
     def step_at(rate: Fraction) -> float:
@@ -120,7 +78,7 @@ def back_solve(node: Node, sent: Fraction | None, step: Fraction, share: Fractio
 
     achieved = None if sent is None else sent / (share * step)
     xdr = node.upgraded(XDR)
-    return Measured(
+    return MeasuredStep(
         step_seconds=float(step),
         achieved_gbs=None if achieved is None else float(achieved / GB),
         achieved_share=None if achieved is None else float(achieved / node.rate),
@@ -130,11 +88,11 @@ def back_solve(node: Node, sent: Fraction | None, step: Fraction, share: Fractio
 
 
 def tensor_traffic(
-    layout: Layout, hidden: int, batch_tokens: int | None, step: Fraction | None
+    node: Server, layout: JobLayout, hidden: int, batch_tokens: int | None, step: Fraction | None
 ) -> TensorTraffic:
     a_token = Fraction(layout.tensor - 1, layout.tensor) * hidden * VALUE_BYTES
     sent = None if batch_tokens is None else a_token * batch_tokens / layout.data
-    inside = "NVLink" if layout.node.nvlink else "PCIe"
+    inside = "NVLink" if node.nvlink else "PCIe"
     return TensorTraffic(
         path=inside if layout.keeps_inside(layout.tensor) else "NIC",
         token_bytes=round(a_token),

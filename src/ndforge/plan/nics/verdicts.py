@@ -8,9 +8,10 @@ from fractions import Fraction
 from ndforge import words
 from ndforge.catalogue.units import GB
 from ndforge.plan import ring
-from ndforge.plan.advice import at_least, at_most
-from ndforge.plan.nics.hardware import LINK_NAMES, NDR, XDR, Node, Slot
-from ndforge.plan.nics.traffic import Layout, Measured
+from ndforge.plan.nics.hardware import LINK_NAMES, NDR, XDR, Server, Slot
+from ndforge.plan.nics.traffic import MeasuredStep
+from ndforge.plan.ring import JobLayout
+from ndforge.plan.rounding import at_least, at_most
 from ndforge_node.findings import Finding, Status
 
 _WORTH_UPGRADING = Fraction(35, 100)  # of a step, spent communicating
@@ -19,7 +20,7 @@ _RAILS_PAY_OFF = 32  # nodes
 
 
 @dataclass(frozen=True, kw_only=True)
-class Link:
+class LinkOption:
     name: str
     line_gbps: int  # of all a NIC's ports
     pcie: str
@@ -28,16 +29,16 @@ class Link:
     overprovision_ratio: float | None
 
 
-def choices(node: Node) -> list[Node]:
+def choices(node: Server) -> list[Server]:
     """The node as it is, and then with each faster link."""
     faster = (node.upgraded(gbps) for gbps in (NDR, XDR))
     return [node, *(each for each in faster if each.rate > node.rate)]
 
 
-def compared(node: Node, need: Fraction) -> tuple[Link, ...]:
-    """Each choice against the bytes a second that a NIC needs."""
+def compared(node: Server, need: Fraction) -> tuple[LinkOption, ...]:
+    """Compare each choice with `need`, in bytes a second for each NIC."""
     return tuple(
-        Link(
+        LinkOption(
             name=LINK_NAMES[each.line_gbps],
             line_gbps=each.ports * each.line_gbps,
             pcie=str(each.slot),
@@ -51,14 +52,14 @@ def compared(node: Node, need: Fraction) -> tuple[Link, ...]:
     )
 
 
-def carrier(node: Node, need: Fraction, growth: Fraction) -> Node | None:
+def slowest_sufficient(node: Server, need: Fraction, growth: Fraction) -> Server | None:
     """The slowest choice with room to grow, or else the slowest that is enough for now."""
     enough = [each for each in choices(node) if each.rate >= need]
     roomy = [each for each in enough if each.rate >= need * (1 + growth)]
     return next(iter(roomy + enough), None)
 
 
-def rule_of_thumb(node: Node, need: Fraction, share: Fraction) -> Finding:
+def rule_of_thumb(node: Server, need: Fraction, share: Fraction) -> Finding:
     message = f"~{_gbs(need)} a GPU, of the {_gbs(node.gpu_rate)} it has"
     if need <= node.gpu_rate:
         return Finding("nic-rule-of-thumb", Status.PASS, "rule of thumb", message)
@@ -70,7 +71,7 @@ def rule_of_thumb(node: Node, need: Fraction, share: Fraction) -> Finding:
 
 
 def gradients(
-    node: Node, sent: Fraction, step: Fraction | None, share: Fraction, growth: Fraction
+    node: Server, sent: Fraction, step: Fraction | None, share: Fraction, growth: Fraction
 ) -> Finding:
     def finding(status: Status, message: str, fix: str = "") -> Finding:
         return Finding("nic-gradients", status, "gradients", message, fix)
@@ -85,7 +86,7 @@ def gradients(
         )
     need = ring.required(sent, step_seconds=step, share=share)
     message = f"~{_gbs(need)} a NIC, of the {_gbs(node.rate)} that {link} gives"
-    best = carrier(node, need, growth)
+    best = slowest_sufficient(node, need, growth)
     if need * (1 + growth) <= node.rate:
         return finding(Status.PASS, message)
     fix = f"lengthen the step to {at_least(shortest * (1 + growth))} s"
@@ -100,7 +101,7 @@ def gradients(
     return finding(Status.WARN, message, fix)
 
 
-def measured_step(node: Node, measured: Measured, share: Fraction) -> Finding:
+def measured_step(node: Server, measured: MeasuredStep, share: Fraction) -> Finding:
     def finding(status: Status, message: str, fix: str = "") -> Finding:
         return Finding("nic-measured-step", status, "measured step", message, fix)
 
@@ -124,8 +125,7 @@ def measured_step(node: Node, measured: Measured, share: Fraction) -> Finding:
     return finding(Status.WARN, message, fix)
 
 
-def bottlenecks(layout: Layout) -> Iterator[Finding]:
-    node = layout.node
+def bottlenecks(node: Server, layout: JobLayout) -> Iterator[Finding]:
     if node.slot.rate < node.ports_rate:
         message = f"holds a NIC to {_gbs(node.slot.rate)}, of its ports' {_gbs(node.ports_rate)}"
         slot = Slot.oldest_for(node.ports_rate)
@@ -142,7 +142,7 @@ def bottlenecks(layout: Layout) -> Iterator[Finding]:
         yield Finding("nic-tensor-parallel", Status.WARN, "layers", message, fix)
 
 
-def _whole_groups(layout: Layout, tensor: int) -> bool:
+def _whole_groups(layout: JobLayout, tensor: int) -> bool:
     return layout.tensor % tensor == 0 and layout.keeps_inside(tensor)
 
 

@@ -15,7 +15,7 @@ from ndforge.catalogue.units import GIB, MIB
 from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import Amount
-from ndforge.plan.partitions.packing import Node, Pods
+from ndforge.plan.partitions.packing import NodeCapacity, PodGroup
 
 T = TypeVar("T")
 PerProfile = Amount | Mapping[str, Amount] | Iterable[str]
@@ -46,7 +46,7 @@ def read_layout(gpu: Gpu, layout: str | Iterable[str]) -> Layout:
 
 def read_demand(
     gpu: Gpu, demand: PerProfile, pod_cpu: PerProfile | None, pod_memory: PerProfile | None
-) -> tuple[Pods, ...]:
+) -> tuple[PodGroup, ...]:
     """Smallest profile first, and without those that no pod asks for."""
     counts = {
         profile: amounts.count("demand", given, most=_MOST_PODS, zero=True)
@@ -58,7 +58,7 @@ def read_demand(
     cpu = _requests(gpu, "pod_cpu", pod_cpu, _millicores, counts)
     memory = _requests(gpu, "pod_memory", pod_memory, _memory, counts)
     return tuple(
-        Pods(profile, count, cpu.get(profile, 0), memory.get(profile, 0))
+        PodGroup(profile, count, cpu.get(profile, 0), memory.get(profile, 0))
         for profile, count in sorted(counts.items())
         if count
     )
@@ -90,8 +90,8 @@ def read_max_pods(max_pods: Amount) -> int:
 
 
 def node_for(
-    size: MigSize, gpus: int | None, memory: int | None, max_pods: int, demand: Iterable[Pods]
-) -> Node:
+    size: MigSize, gpus: int | None, memory: int | None, max_pods: int, demand: Iterable[PodGroup]
+) -> NodeCapacity:
     unknown = f"ndforge's catalogue lacks {size.name}"
     look_up = f"`az vm list-skus --size {size.name}` gives it as"
     if gpus is None:
@@ -99,7 +99,7 @@ def node_for(
     if memory is None and any(pods.memory_bytes for pods in demand):
         raise ArgumentError("host_memory", "needed", unknown, fix=f"{look_up} MemoryGB, in GiB")
     allocatable = aks.allocatable_memory(memory, max_pods) if memory else 0
-    return Node(
+    return NodeCapacity(
         gpus, aks.allocatable_millicores(size.vcpus), allocatable, max_pods - aks.SYSTEM_PODS
     )
 

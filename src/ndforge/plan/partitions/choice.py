@@ -8,15 +8,15 @@ from itertools import combinations
 from ndforge.catalogue.mig import aks
 from ndforge.catalogue.mig.layouts import Layout, every_layout, uniform
 from ndforge.catalogue.mig.profiles import Gpu, Profile
-from ndforge.plan.partitions.packing import Node, Pods, nodes_for_host, nodes_for_slices
+from ndforge.plan.partitions.packing import NodeCapacity, PodGroup, nodes_for_host, nodes_for_slices
 
 STRATEGIES = ("single", "mixed", "grouped", "largest")
 
-_Demand = tuple[Pods, ...]
+_Demand = tuple[PodGroup, ...]
 
 
 @dataclass(frozen=True)
-class Sized:
+class SizedPool:
     """A pool, and the pods that are meant for it."""
 
     layout: Layout
@@ -25,15 +25,15 @@ class Sized:
     demand: _Demand = ()
 
 
-def total_nodes(pools: Sequence[Sized]) -> int:
+def total_nodes(pools: Sequence[SizedPool]) -> int:
     return sum(pool.nodes for pool in pools)
 
 
-def fewest_nodes(node: Node, layout: Layout, demand: _Demand) -> int:
+def fewest_nodes(node: NodeCapacity, layout: Layout, demand: _Demand) -> int:
     return max(nodes_for_slices(node, layout, demand), nodes_for_host(node, demand))
 
 
-def options(gpu: Gpu, node: Node, demand: _Demand) -> dict[str, list[Sized]]:
+def options(gpu: Gpu, node: NodeCapacity, demand: _Demand) -> dict[str, list[SizedPool]]:
     """By strategy, in the order of `STRATEGIES`. Those that cannot serve it are left out."""
     found = {"single": [_single(node, (pods,)) for pods in demand]}
     if mixed := _mixed(gpu, node, demand):
@@ -45,13 +45,15 @@ def options(gpu: Gpu, node: Node, demand: _Demand) -> dict[str, list[Sized]]:
     return found
 
 
-def recommend(found: Mapping[str, Sequence[Sized]]) -> str:
+def recommend(found: Mapping[str, Sequence[SizedPool]]) -> str:
     """Single wins a tie: it needs no preview, and each pool scales by itself."""
     plain = [strategy for strategy in ("single", "mixed") if strategy in found]
     return min(plain or found, key=lambda strategy: total_nodes(found[strategy]))
 
 
-def worth_comparing(found: Mapping[str, Sequence[Sized]]) -> Iterator[tuple[str, Sequence[Sized]]]:
+def worth_comparing(
+    found: Mapping[str, Sequence[SizedPool]],
+) -> Iterator[tuple[str, Sequence[SizedPool]]]:
     """Leave out a grouping that saves nothing, and a largest profile that is the only one."""
     for strategy, pools in found.items():
         if strategy == "grouped" and total_nodes(pools) == total_nodes(found[recommend(found)]):
@@ -60,12 +62,12 @@ def worth_comparing(found: Mapping[str, Sequence[Sized]]) -> Iterator[tuple[str,
             yield strategy, pools
 
 
-def _single(node: Node, demand: _Demand) -> Sized:
+def _single(node: NodeCapacity, demand: _Demand) -> SizedPool:
     layout = uniform(demand[0].profile)
-    return Sized(layout, "single", fewest_nodes(node, layout, demand), demand)
+    return SizedPool(layout, "single", fewest_nodes(node, layout, demand), demand)
 
 
-def _mixed(gpu: Gpu, node: Node, demand: _Demand) -> Sized | None:
+def _mixed(gpu: Gpu, node: NodeCapacity, demand: _Demand) -> SizedPool | None:
     layouts = _layouts_by_profiles(gpu).get(frozenset(pods.profile for pods in demand))
     if not layouts:
         return None
@@ -76,7 +78,7 @@ def _mixed(gpu: Gpu, node: Node, demand: _Demand) -> Sized | None:
         return nodes_for_slices(node, layout, demand), -compute, -len(layout)
 
     layout = min(layouts, key=rank)
-    return Sized(layout, "mixed", fewest_nodes(node, layout, demand), demand)
+    return SizedPool(layout, "mixed", fewest_nodes(node, layout, demand), demand)
 
 
 @cache
@@ -87,21 +89,21 @@ def _layouts_by_profiles(gpu: Gpu) -> Mapping[frozenset[Profile], Sequence[Layou
     return found
 
 
-def _grouped(gpu: Gpu, node: Node, demand: _Demand) -> list[Sized]:
+def _grouped(gpu: Gpu, node: NodeCapacity, demand: _Demand) -> list[SizedPool]:
     """Try every way to share the profiles out among pools, each profile to one pool."""
 
     @cache
-    def pool(group: _Demand) -> Sized | None:
+    def pool(group: _Demand) -> SizedPool | None:
         return _single(node, group) if len(group) == 1 else _mixed(gpu, node, group)
 
-    def splits(left: _Demand) -> Iterator[list[Sized]]:
+    def splits(left: _Demand) -> Iterator[list[SizedPool]]:
         for size in range(len(left)):
             for others in combinations(left[1:], size):
                 if first := pool((left[0], *others)):
                     yield [first, *best(tuple(pods for pods in left[1:] if pods not in others))]
 
     @cache
-    def best(left: _Demand) -> list[Sized]:
+    def best(left: _Demand) -> list[SizedPool]:
         return min(splits(left), key=total_nodes, default=[])
 
     return best(demand)

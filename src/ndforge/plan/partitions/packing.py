@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 
 from ndforge.catalogue.mig.layouts import Layout
 from ndforge.catalogue.mig.profiles import Profile
+from ndforge.plan.rounding import ceil_div
 
 
 @dataclass(frozen=True)
-class Pods:
+class PodGroup:
     """Like pods, each with one slice. The CPU and memory are one pod's requests."""
 
     profile: Profile
@@ -25,7 +26,7 @@ class Pods:
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeCapacity:
     """What one node has for these pods."""
 
     gpus: int
@@ -34,26 +35,26 @@ class Node:
     pods: int
 
 
-def by_profile(demand: Iterable[Pods]) -> Counter[Profile]:
+def by_profile(demand: Iterable[PodGroup]) -> Counter[Profile]:
     counts: Counter[Profile] = Counter()
     for pods in demand:
         counts[pods.profile] += pods.count
     return counts
 
 
-def nodes_for_slices(node: Node, layout: Layout, demand: Sequence[Pods]) -> int:
+def nodes_for_slices(node: NodeCapacity, layout: Layout, demand: Sequence[PodGroup]) -> int:
     """The layout must have each profile that is asked for."""
     wanted = by_profile(demand).items()
-    return max((_ceil(n, node.gpus * layout.count(profile)) for profile, n in wanted), default=1)
+    return max((ceil_div(n, node.gpus * layout.count(profile)) for profile, n in wanted), default=1)
 
 
-def nodes_for_host(node: Node, demand: Sequence[Pods]) -> int:
+def nodes_for_host(node: NodeCapacity, demand: Sequence[PodGroup]) -> int:
     """Each pod must fit a node by itself."""
     counts = range(1, sum(pods.count for pods in demand) + 1)
     return 1 + bisect_left(counts, True, key=lambda nodes: not shortage(node, nodes, demand))
 
 
-def shortage(node: Node, nodes: int, demand: Sequence[Pods]) -> str | None:
+def shortage(node: NodeCapacity, nodes: int, demand: Sequence[PodGroup]) -> str | None:
     """What the busiest node runs out of, slices aside."""
     if _busiest(nodes, [(pods.millicores, pods.count) for pods in demand]) > node.millicores:
         return "cpu"
@@ -62,10 +63,12 @@ def shortage(node: Node, nodes: int, demand: Sequence[Pods]) -> str | None:
     return "pods" if sum(pods.count for pods in demand) > nodes * node.pods else None
 
 
-def running(node: Node, layout: Layout, nodes: int, demand: Sequence[Pods]) -> Counter[Profile]:
+def running(
+    node: NodeCapacity, layout: Layout, nodes: int, demand: Sequence[PodGroup]
+) -> Counter[Profile]:
     """Where the host runs short, the largest profiles are served first."""
     free = Counter({profile: layout.count(profile) * node.gpus * nodes for profile in set(layout)})
-    admitted: list[Pods] = []
+    admitted: list[PodGroup] = []
     for pods in sorted(demand, key=lambda pods: pods.profile, reverse=True):
         with_slices = replace(pods, count=min(pods.count, free[pods.profile]))
         admitted.append(_as_many_as_fit(node, nodes, admitted, with_slices))
@@ -73,7 +76,9 @@ def running(node: Node, layout: Layout, nodes: int, demand: Sequence[Pods]) -> C
     return by_profile(admitted)
 
 
-def _as_many_as_fit(node: Node, nodes: int, admitted: Sequence[Pods], pods: Pods) -> Pods:
+def _as_many_as_fit(
+    node: NodeCapacity, nodes: int, admitted: Sequence[PodGroup], pods: PodGroup
+) -> PodGroup:
     def too_many(count: int) -> bool:
         return shortage(node, nodes, [*admitted, replace(pods, count=count)]) is not None
 
@@ -83,10 +88,6 @@ def _as_many_as_fit(node: Node, nodes: int, admitted: Sequence[Pods], pods: Pods
 def _busiest(nodes: int, requests: Iterable[tuple[int, int]]) -> int:
     load = dealt = 0
     for request, count in sorted(requests, reverse=True):
-        load += request * (_ceil(dealt + count, nodes) - _ceil(dealt, nodes))
+        load += request * (ceil_div(dealt + count, nodes) - ceil_div(dealt, nodes))
         dealt += count
     return load
-
-
-def _ceil(count: int, each: int) -> int:
-    return -(-count // each)

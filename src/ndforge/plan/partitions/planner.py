@@ -10,15 +10,15 @@ from ndforge.plan import amounts
 from ndforge.plan.amounts import HOURS_A_MONTH, Amount
 from ndforge.plan.partitions import arguments, assumptions, choice, verdicts
 from ndforge.plan.partitions.arguments import PerProfile
-from ndforge.plan.partitions.choice import Sized
-from ndforge.plan.partitions.packing import Node, Pods
-from ndforge.plan.partitions.pools import Machines
+from ndforge.plan.partitions.choice import SizedPool
+from ndforge.plan.partitions.packing import NodeCapacity, PodGroup
+from ndforge.plan.partitions.pools import PoolHardware
 from ndforge.plan.partitions.results import MigPlan
 from ndforge.plan.prices import read_price
 from ndforge_node.findings import Finding
 
 # Grows pools until they hold the pods behind a demand; None if no number of nodes would.
-Grow = Callable[[Sequence[Sized]], list[Sized] | None]
+Grow = Callable[[Sequence[SizedPool]], list[SizedPool] | None]
 
 
 def mig(
@@ -57,15 +57,15 @@ def mig(
         vm = replace(vm, usd_per_hour=float(read_price(hourly_price)))
     memory = arguments.read_host_memory(vm, host_memory)
     node = arguments.node_for(vm, gpu_count, memory, limit, pods) if pods else None
-    machines = Machines(vm, gpu_count, limit, node)
+    hardware = PoolHardware(vm, gpu_count, limit, node)
 
-    plan = _without_pools(machines, pods, one_slice_each=grow is None)
+    plan = _without_pools(hardware, pods, one_slice_each=grow is None)
     if node and (too_large := list(verdicts.pods_fit_a_node(node, pods))):
         return _with_findings(plan, too_large)
     found = by_slices = choice.options(vm.gpu, node, pods) if node else {}
     if grow:
         found = {way: grown for way in found if (grown := grow(found[way]))}
-    compared = (machines.alternative(*way) for way in choice.worth_comparing(found))
+    compared = (hardware.alternative(*way) for way in choice.worth_comparing(found))
     plan = replace(plan, alternatives=tuple(compared))
 
     if asked is None:
@@ -83,7 +83,7 @@ def mig(
         strategy = pools[0].strategy
         plan = _with_findings(plan, verdicts.valid_layout(vm.gpu, pools[0]))
 
-    plan = _with_pools(plan, machines, strategy, pools, old)
+    plan = _with_pools(plan, hardware, strategy, pools, old)
     if grow:
         plan = _with_findings(plan, verdicts.fewer_nodes(pools, found))
     elif node:
@@ -117,8 +117,12 @@ def _read_strategy(given: str | None, *, has_layout: bool) -> str | None:
 
 
 def _given_pool(
-    layout: Layout, strategy: str | None, nodes: int | None, node: Node | None, pods: Sequence[Pods]
-) -> Sized:
+    layout: Layout,
+    strategy: str | None,
+    nodes: int | None,
+    node: NodeCapacity | None,
+    pods: Sequence[PodGroup],
+) -> SizedPool:
     if strategy == "single":
         if len(set(layout)) > 1:
             problem = "such a pool has one profile, and the layout has several"
@@ -127,47 +131,55 @@ def _given_pool(
     if nodes is None:
         servable = tuple(each for each in pods if each.profile in layout)
         nodes = choice.fewest_nodes(node, layout, servable) if node else 1
-    return Sized(
+    return SizedPool(
         layout, "mixed" if strategy == "mixed" else aks.strategy_for(layout), nodes, tuple(pods)
     )
 
 
-def _without_pools(machines: Machines, pods: Sequence[Pods], *, one_slice_each: bool) -> MigPlan:
-    size = machines.size
+def _without_pools(
+    hardware: PoolHardware, pods: Sequence[PodGroup], *, one_slice_each: bool
+) -> MigPlan:
+    size = hardware.size
     notes = (
-        assumptions.about_pods(machines, pods)
+        assumptions.about_pods(hardware, pods)
         if one_slice_each
-        else assumptions.about_node(machines)
+        else assumptions.about_node(hardware)
     )
+    estimates = ["usd_per_hour", "usd_per_month"] if size.usd_per_hour else []
+    if len({(each.millicores, each.memory_bytes) for each in pods}) > 1:
+        estimates += ["nodes", "vcpus", "pending"]  # Unequal pods may pack better or worse.
     return MigPlan(
         size=size.name,
         gpu=size.gpu.name,
-        gpus=machines.gpus,
+        gpus=hardware.gpus,
         profiles=tuple(profile.name for profile in size.gpu.profiles),
         quota_family=size.family,
         findings=tuple(verdicts.size_is_listed(size)),
         assumptions=(assumptions.PLACEMENT, *notes),
-        estimates=("usd_per_hour", "usd_per_month") * bool(size.usd_per_hour)
-        + ("nodes", "vcpus", "pending") * (len({(p.millicores, p.memory_bytes) for p in pods}) > 1),
+        estimates=tuple(estimates),
     )
 
 
 def _with_pools(
-    plan: MigPlan, machines: Machines, strategy: str, pools: Sequence[Sized], old: int | None
+    plan: MigPlan,
+    hardware: PoolHardware,
+    strategy: str,
+    pools: Sequence[SizedPool],
+    old: int | None,
 ) -> MigPlan:
-    chosen = machines.alternative(strategy, pools)
+    chosen = hardware.alternative(strategy, pools)
     replaced = chosen.nodes if old is None else old
     return replace(
         plan,
         strategy=strategy,
         nodes=chosen.nodes,
         vcpus=chosen.vcpus,
-        replacement_peak_vcpus=chosen.vcpus + replaced * machines.size.vcpus,
+        replacement_peak_vcpus=chosen.vcpus + replaced * hardware.size.vcpus,
         usd_per_hour=chosen.usd_per_hour,
-        usd_per_month=machines.usd(chosen.nodes, HOURS_A_MONTH),
+        usd_per_month=hardware.usd(chosen.nodes, HOURS_A_MONTH),
         pools=chosen.pools,
-        slices=tuple(row for pool in pools for row in machines.slices(pool)),
-        assumptions=(*plan.assumptions, *assumptions.about_pools(machines, pools, replaced)),
+        slices=tuple(row for pool in pools for row in hardware.slices(pool)),
+        assumptions=(*plan.assumptions, *assumptions.about_pools(hardware, pools, replaced)),
     )
 
 

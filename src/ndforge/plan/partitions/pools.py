@@ -7,25 +7,31 @@ from fractions import Fraction
 from ndforge.catalogue.mig import aks
 from ndforge.catalogue.mig.layouts import place
 from ndforge.catalogue.mig.sizes import MigSize
-from ndforge.plan.partitions.choice import Sized, total_nodes
-from ndforge.plan.partitions.packing import Node, by_profile, nodes_for_slices, running, shortage
-from ndforge.plan.partitions.results import Alternative, Instance, Pool, Slices
+from ndforge.plan.partitions.choice import SizedPool, total_nodes
+from ndforge.plan.partitions.packing import (
+    NodeCapacity,
+    by_profile,
+    nodes_for_slices,
+    running,
+    shortage,
+)
+from ndforge.plan.partitions.results import Alternative, GpuInstance, PlannedPool, Slices
 
 
 @dataclass(frozen=True)
-class Machines:
+class PoolHardware:
     """What all the pools of a plan share. `node` is None when there is no demand."""
 
     size: MigSize
     gpus: int | None
     max_pods: int
-    node: Node | None
+    node: NodeCapacity | None
 
     def usd(self, nodes: int, hours: int = 1) -> float | None:
         price = self.size.usd_per_hour
         return None if price is None else float(Fraction(str(price)) * nodes * hours)
 
-    def alternative(self, strategy: str, pools: Sequence[Sized]) -> Alternative:
+    def alternative(self, strategy: str, pools: Sequence[SizedPool]) -> Alternative:
         nodes = total_nodes(pools)
         return Alternative(
             strategy=strategy,
@@ -35,7 +41,7 @@ class Machines:
             pools=tuple(map(self.pool, pools)),
         )
 
-    def pool(self, sized: Sized) -> Pool:
+    def pool(self, sized: SizedPool) -> PlannedPool:
         layout, strategy = sized.layout, sized.strategy
         name = aks.pool_name(layout, strategy)
         label = aks.slice_label(layout, strategy)
@@ -45,12 +51,12 @@ class Machines:
             f"--max-pods {self.max_pods} --labels {aks.SLICE_KEY}={label} --node-taints {taint}"
         )
         partitions = aks.layout_flags(layout, strategy)
-        return Pool(
+        return PlannedPool(
             name=name,
             strategy=strategy,
             layout=tuple(profile.name for profile in layout),
             placement=tuple(
-                Instance(profile=profile.name, start=start, slots=profile.slots)
+                GpuInstance(profile=profile.name, start=start, slots=profile.slots)
                 for profile, start in zip(layout, place(layout) or (), strict=True)
             ),
             nodes=sized.nodes,
@@ -61,7 +67,7 @@ class Machines:
             az_flags=tuple(f"{basics} {partitions}".split()) if partitions else None,
         )
 
-    def slices(self, sized: Sized) -> Iterator[Slices]:
+    def slices(self, sized: SizedPool) -> Iterator[Slices]:
         if self.node is None:
             return
         wanted = by_profile(sized.demand)
@@ -78,7 +84,7 @@ class Machines:
                 pending=wanted[profile] - served[profile],
             )
 
-    def _limit(self, sized: Sized) -> str | None:
+    def _limit(self, sized: SizedPool) -> str | None:
         demand = [pods for pods in sized.demand if pods.profile in sized.layout]
         if self.node is None or not demand or sized.nodes == 1:
             return None

@@ -6,18 +6,18 @@ from ndforge.plan.answer import Answer
 
 
 @dataclass(frozen=True, kw_only=True)
-class Instance:
+class GpuInstance:
     profile: str
     start: int  # the first of its memory slots, from 0
     slots: int
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool:
+class PlannedPool:
     name: str
     strategy: str  # single or mixed
     layout: tuple[str, ...]  # of one GPU, in the order to create them
-    placement: tuple[Instance, ...]
+    placement: tuple[GpuInstance, ...]
     nodes: int
     limited_by: str | None  # slices, cpu, memory or pods: what one node fewer would lack
     resources: dict[str, int] | None  # of one node; None if the number of GPUs is unknown
@@ -45,7 +45,7 @@ class Alternative:
     nodes: int
     vcpus: int
     usd_per_hour: float | None
-    pools: tuple[Pool, ...]
+    pools: tuple[PlannedPool, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ class MigPlan(Answer):
     replacement_peak_vcpus: int | None = None
     usd_per_hour: float | None = None
     usd_per_month: float | None = None
-    pools: tuple[Pool, ...] = ()
+    pools: tuple[PlannedPool, ...] = ()
     slices: tuple[Slices, ...] = ()
     alternatives: tuple[Alternative, ...] = ()
     nearest_layouts: tuple[tuple[str, ...], ...] = ()

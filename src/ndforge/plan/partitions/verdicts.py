@@ -8,12 +8,13 @@ from ndforge.catalogue.mig.layouts import Layout, every_layout, spell, why_not
 from ndforge.catalogue.mig.profiles import COMPUTE_SLICES, Gpu
 from ndforge.catalogue.mig.sizes import MigSize
 from ndforge.catalogue.units import GIB
-from ndforge.plan.partitions.choice import Sized, fewest_nodes, recommend, total_nodes
-from ndforge.plan.partitions.packing import Node, Pods
+from ndforge.plan.partitions.choice import SizedPool, fewest_nodes, recommend, total_nodes
+from ndforge.plan.partitions.packing import NodeCapacity, PodGroup
 from ndforge.plan.partitions.results import Slices
+from ndforge.plan.rounding import ceil_div
 from ndforge_node.findings import Finding, Status
 
-Options = Mapping[str, Sequence[Sized]]
+Options = Mapping[str, Sequence[SizedPool]]
 
 
 def size_is_listed(size: MigSize) -> Iterator[Finding]:
@@ -32,7 +33,7 @@ def invalid_layout(layout: Layout, nearest: Sequence[Layout]) -> Finding:
     return Finding("mig-layout", Status.FAIL, spell(layout), why_not(layout), fix=fix)
 
 
-def valid_layout(gpu: Gpu, pool: Sized) -> Iterator[Finding]:
+def valid_layout(gpu: Gpu, pool: SizedPool) -> Iterator[Finding]:
     layout = pool.layout
     yield Finding("mig-layout", Status.PASS, spell(layout), "every instance can be placed")
     fuller = [
@@ -51,7 +52,7 @@ def valid_layout(gpu: Gpu, pool: Sized) -> Iterator[Finding]:
         )
 
 
-def aks_can_build(gpu: Gpu, pools: Sequence[Sized]) -> Iterator[Finding]:
+def aks_can_build(gpu: Gpu, pools: Sequence[SizedPool]) -> Iterator[Finding]:
     for profile in sorted({profile for pool in pools for profile in pool.layout}):
         if aks.profile_name(profile) is None:
             stand_in = aks.smallest_holding(gpu, (profile,)).name
@@ -65,7 +66,7 @@ def aks_can_build(gpu: Gpu, pools: Sequence[Sized]) -> Iterator[Finding]:
             )
     for pool in pools:
         if pool.nodes > aks.MOST_POOL_NODES:
-            parts = -(-pool.nodes // aks.MOST_POOL_NODES)
+            parts = ceil_div(pool.nodes, aks.MOST_POOL_NODES)
             yield Finding(
                 "mig-pool-size",
                 Status.WARN,
@@ -75,7 +76,7 @@ def aks_can_build(gpu: Gpu, pools: Sequence[Sized]) -> Iterator[Finding]:
             )
 
 
-def pods_fit_a_node(node: Node, demand: Sequence[Pods]) -> Iterator[Finding]:
+def pods_fit_a_node(node: NodeCapacity, demand: Sequence[PodGroup]) -> Iterator[Finding]:
     for pods in demand:
         over = []
         if pods.millicores > node.millicores:
@@ -103,7 +104,7 @@ def no_such_plan(strategy: str, found: Options, *, split: bool = False) -> Findi
 
 
 def demand_is_met(
-    node: Node, pools: Sequence[Sized], slices: Sequence[Slices], found: Options
+    node: NodeCapacity, pools: Sequence[SizedPool], slices: Sequence[Slices], found: Options
 ) -> Iterator[Finding]:
     for row in slices:
         if row.pending and not row.offered:
@@ -112,7 +113,7 @@ def demand_is_met(
         elif row.pending:
             [pool] = pools  # only a given layout leaves pods pending
             servable = tuple(pods for pods in pool.demand if pods.profile in pool.layout)
-            needed = words.counted(fewest_nodes(node, pool.layout, servable), "node")
+            needed = words.counted(fewest_nodes(node, pool.layout, servable))
             lack = "room on the host" if row.idle else "slices"
             message = f"{row.pending:,} of {row.demand:,} pods stay pending for lack of {lack}"
             fix = f"this layout needs {needed}"
@@ -121,27 +122,25 @@ def demand_is_met(
         return
     nodes = total_nodes(pools)
     pods = words.counted(sum(row.demand for row in slices), "pod")
-    yield Finding(
-        "mig-demand", Status.PASS, pods, f"none is pending on {words.counted(nodes, 'node')}"
-    )
+    yield Finding("mig-demand", Status.PASS, pods, f"none is pending on {words.counted(nodes)}")
     yield from fewer_nodes(pools, found)
 
 
-def fewer_nodes(pools: Sequence[Sized], found: Options) -> Iterator[Finding]:
+def fewer_nodes(pools: Sequence[SizedPool], found: Options) -> Iterator[Finding]:
     least = min(found, key=lambda strategy: total_nodes(found[strategy]), default=None)
     if least and total_nodes(found[least]) < total_nodes(pools):
         yield Finding(
             "mig-fewer-nodes",
             Status.WARN,
             least,
-            f"this strategy needs only {words.counted(total_nodes(found[least]), 'node')}",
+            f"this strategy needs only {words.counted(total_nodes(found[least]))}",
             fix=f"plan the demand alone with --strategy {least} to see its pools",
         )
 
 
 def _instead(found: Options) -> str:
     best = recommend(found)
-    nodes = words.counted(total_nodes(found[best]), "node")
+    nodes = words.counted(total_nodes(found[best]))
     if best == "mixed":
         return f"the layout {spell(found[best][0].layout)} serves the demand on {nodes}"
     if best != "single":

@@ -7,11 +7,11 @@ from ndforge import catalogue
 from ndforge.plan import amounts, hardware, prices
 from ndforge.plan.amounts import HOURS_A_MONTH, Amount
 from ndforge.plan.answer import Answer
-from ndforge.plan.doubts import model_doubts
+from ndforge.plan.model_warnings import estimate_warning
 from ndforge.plan.models.model import BYTES_PER_VALUE, Model, precision_named
 from ndforge.plan.models.sources import ModelLike, load_model
 from ndforge.plan.serving import verdicts
-from ndforge.plan.serving.replicas import Load, Option, option
+from ndforge.plan.serving.replicas import ServingRequest, SizeOption, option
 
 _USUAL_CONTEXT = 8192
 _FROM_WEIGHTS = ("parameters", "weights_bytes", "weights_bytes_per_gpu", "kv_room_bytes")
@@ -38,9 +38,9 @@ class ServingPlan(Answer):
     context_tokens: int
     sequences: int
     precision: str
-    recommended: Option | None
+    recommended: SizeOption | None
     implies: tuple[str, ...]
-    options: tuple[Option, ...]
+    options: tuple[SizeOption, ...]
 
 
 def serve(
@@ -62,7 +62,7 @@ def serve(
     Without `precision`, all three are compared and the model's own is recommended.
     """
     found, sizes = load_model(model), hardware.sizes_named(size)
-    load = Load(
+    load = ServingRequest(
         model=found,
         precision=precision_named("precision", found.precision if precision is None else precision),
         kv_precision=precision_named("kv_precision", kv_precision),
@@ -77,7 +77,10 @@ def serve(
     )
     best = verdicts.cheapest(load, sizes)
     compared = BYTES_PER_VALUE if precision is None else [load.precision]
-    estimates = _FROM_WEIGHTS * bool(found.parameters_doubt) + _FROM_CACHE * bool(found.cache_doubt)
+    estimates = (
+        *(_FROM_WEIGHTS if found.parameters_caveat else ()),
+        *(_FROM_CACHE if found.cache_caveat else ()),
+    )
     return ServingPlan(
         model=found.name,
         kind=found.kind,
@@ -89,15 +92,15 @@ def serve(
         sequences=load.sequences,
         precision=load.precision,
         recommended=best,
-        implies=hardware.implications(catalogue.lookup(best.size)) if best else (),
+        implies=tuple(hardware.implications(catalogue.lookup(best.size))) if best else (),
         options=tuple(option(replace(load, precision=p), s) for p in compared for s in sizes),
         findings=(
             verdicts.fit(load, sizes, best),
-            *model_doubts("serve-estimate", found, found.cache_doubt),
+            *estimate_warning("serve-estimate", found, found.cache_caveat),
             *verdicts.cautions(load, best),
         ),
         assumptions=_assumptions(load, context_given=context is not None),
-        estimates=estimates and estimates + _FROM_BOTH,
+        estimates=(*estimates, *_FROM_BOTH) if estimates else (),
     )
 
 
@@ -105,7 +108,7 @@ def _context(model: Model, given: Amount | None) -> int:
     return model.context or _USUAL_CONTEXT if given is None else amounts.length("context", given)
 
 
-def _assumptions(load: Load, *, context_given: bool) -> tuple[str, ...]:
+def _assumptions(load: ServingRequest, *, context_given: bool) -> tuple[str, ...]:
     whence = "the longest that the model allows" if load.model.context else "a usual length"
     windows = {cache.window for cache in load.model.caches if cache.window}
     return (

@@ -12,7 +12,7 @@ from ndforge.plan.models.model import BYTES_PER_VALUE, Model
 
 
 @dataclass(frozen=True, kw_only=True)
-class Load:
+class ServingRequest:
     model: Model
     precision: str
     kv_precision: str
@@ -52,7 +52,7 @@ class Split:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Option:
+class SizeOption:
     """One size at one precision."""
 
     size: str
@@ -68,13 +68,13 @@ class Option:
     splits: tuple[Split, ...]
 
 
-def option(load: Load, size: Size) -> Option:
+def option(load: ServingRequest, size: Size) -> SizeOption:
     splits = tuple(_split(load, size, degree) for degree in load.degrees(size))
     fitting = [split for split in splits if split.vms]
     best = min(fitting, key=lambda split: split.vms or 0, default=splits[-1] if splits else None)
     vms = best.vms if best else None
     price = prices.hourly(size, vms, load.price) if vms else None
-    return Option(
+    return SizeOption(
         size=size.name,
         precision=load.precision,
         fits=bool(vms),
@@ -89,7 +89,7 @@ def option(load: Load, size: Size) -> Option:
     )
 
 
-def _split(load: Load, size: Size, degree: int) -> Split:
+def _split(load: ServingRequest, size: Size, degree: int) -> Split:
     room = load.memory.usable(size) - load.weights / degree
     sequence = load.kv(load.context, degree)
     holds = max(room // sequence, 0)

@@ -8,19 +8,19 @@ from math import ceil, inf
 from ndforge import catalogue, words
 from ndforge.catalogue import Size
 from ndforge.plan import hardware
-from ndforge.plan.doubts import beyond_context
+from ndforge.plan.model_warnings import context_warning
 from ndforge.plan.models.model import BYTES_PER_VALUE
-from ndforge.plan.serving.replicas import Load, Option, option
+from ndforge.plan.serving.replicas import ServingRequest, SizeOption, option
 from ndforge_node.findings import Finding, Status
 
 
-def cheapest(load: Load, sizes: Sequence[Size]) -> Option | None:
+def cheapest(load: ServingRequest, sizes: Sequence[Size]) -> SizeOption | None:
     options = (option(load, size) for size in hardware.advisable(sizes))
     fitting = (each for each in options if each.fits)
     return min(fitting, key=lambda each: each.usd_per_hour or inf, default=None)
 
 
-def fit(load: Load, sizes: Sequence[Size], best: Option | None) -> Finding:
+def fit(load: ServingRequest, sizes: Sequence[Size], best: SizeOption | None) -> Finding:
     wanted = f"{words.counted(load.per_replica, 'sequence')} of {load.context:,} tokens"
     if not any(map(load.degrees, sizes)):
         domain = max(size.nvlink_domain for size in sizes)
@@ -37,7 +37,7 @@ def fit(load: Load, sizes: Sequence[Size], best: Option | None) -> Finding:
             load.model.name,
             f"{load.precision} weights and {wanted} take {words.size(need)}, and no replica on "
             f"{where} holds that",
-            "; or ".join(_ways_out(load, sizes)) or "choose a smaller model",
+            "; or ".join(_changes_that_fit(load, sizes)) or "choose a smaller model",
         )
     split = best.split
     return Finding(
@@ -49,7 +49,7 @@ def fit(load: Load, sizes: Sequence[Size], best: Option | None) -> Finding:
     )
 
 
-def cautions(load: Load, best: Option | None) -> Iterator[Finding]:
+def cautions(load: ServingRequest, best: SizeOption | None) -> Iterator[Finding]:
     model = load.model
     lowered = [
         what
@@ -67,7 +67,7 @@ def cautions(load: Load, best: Option | None) -> Iterator[Finding]:
             f"quantising {' and '.join(lowered)} can change its answers",
             "check the quality on your own task first",
         )
-    yield from beyond_context("serve-context", model, load.context)
+    yield from context_warning("serve-context", model, load.context)
     if best and load.precision == "fp8" and catalogue.lookup(best.size).gpu == "A100":
         yield Finding(
             "serve-fp8",
@@ -78,7 +78,7 @@ def cautions(load: Load, best: Option | None) -> Iterator[Finding]:
         )
 
 
-def _ways_out(load: Load, sizes: Sequence[Size]) -> Iterator[str]:
+def _changes_that_fit(load: ServingRequest, sizes: Sequence[Size]) -> Iterator[str]:
     if load.tensor_parallel and (found := cheapest(replace(load, tensor_parallel=None), sizes)):
         yield f"leave out --tensor-parallel ({_shown(found)})"
     if found := cheapest(load, list(catalogue.SIZES.values())):
@@ -101,7 +101,7 @@ def _below(precision: str) -> Iterable[str]:
     return (name for name, size in BYTES_PER_VALUE.items() if size < BYTES_PER_VALUE[precision])
 
 
-def _pipeline(load: Load, sizes: Sequence[Size]) -> Iterator[str]:
+def _pipeline(load: ServingRequest, sizes: Sequence[Size]) -> Iterator[str]:
     """Each stage holds a share of the layers, and so of the weights and of the cache."""
     ways = []
     for size in hardware.advisable(sizes):
@@ -118,5 +118,5 @@ def _pipeline(load: Load, sizes: Sequence[Size]) -> Iterator[str]:
         yield f"spread each replica as {stages} pipeline stages over {vms} x {name}"
 
 
-def _shown(found: Option) -> str:
+def _shown(found: SizeOption) -> str:
     return f"{found.split and found.split.vms} x {found.size}"

@@ -8,23 +8,25 @@ from math import ceil, inf
 from ndforge import catalogue, placement
 from ndforge.catalogue import Size
 from ndforge.plan import hardware
-from ndforge.plan.training.clusters import Cluster, Request, best_cluster
+from ndforge.plan.training.clusters import ClusterOption, TrainingRequest, best_cluster
 
 _USUAL_BATCH = 2**22
 _DAY = 86_400
 
 
-def cheapest(request: Request, sizes: Sequence[Size]) -> Cluster | None:
+def cheapest(request: TrainingRequest, sizes: Sequence[Size]) -> ClusterOption | None:
     return cheapest_of(request, [best_cluster(request, size) for size in hardware.advisable(sizes)])
 
 
-def cheapest_of(request: Request, clusters: Iterable[Cluster | None]) -> Cluster | None:
+def cheapest_of(
+    request: TrainingRequest, clusters: Iterable[ClusterOption | None]
+) -> ClusterOption | None:
     """Compare the cost of the whole run if its length is known, or else of an hour.
 
     Clusters that Azure can build, and that meet the deadline, come first at any cost.
     """
 
-    def rank(cluster: Cluster) -> tuple[bool, bool, bool, float]:
+    def rank(cluster: ClusterOption) -> tuple[bool, bool, bool, float]:
         return (
             cluster.nodes > placement.RAISED_NODE_LIMIT,
             is_late(request, cluster),
@@ -35,12 +37,12 @@ def cheapest_of(request: Request, clusters: Iterable[Cluster | None]) -> Cluster
     return min(filter(None, clusters), key=rank, default=None)
 
 
-def is_late(request: Request, cluster: Cluster) -> bool:
+def is_late(request: TrainingRequest, cluster: ClusterOption) -> bool:
     return bool(request.deadline and (cluster.duration_seconds or 0) > float(request.deadline))
 
 
-def ways_out(request: Request, sizes: Sequence[Size]) -> Iterator[str]:
-    """Each change that is enough by itself; failing that, all of them together."""
+def changes_that_fit(request: TrainingRequest, sizes: Sequence[Size]) -> Iterator[str]:
+    """Suggest each change that makes the job fit, or else all of them together."""
     job = request.job
     wider = replace(request, any_tensor_parallel=True, any_pipeline=True)
     changes = {
@@ -60,24 +62,20 @@ def ways_out(request: Request, sizes: Sequence[Size]) -> Iterator[str]:
     if not any(ways):
         leanest = replace(job, zero=3, recompute=True, micro_batch=1)
         everything = "--zero 3 --recompute --micro-batch 1 --tensor-parallel auto --pipeline auto"
-        ways = [
-            _way(
-                everything + " and no --nodes" * bool(request.nodes),
-                replace(wider, job=leanest, nodes=None),
-                sizes,
-            )
-        ]
+        if request.nodes:
+            everything += " and no --nodes"
+        ways = [_way(everything, replace(wider, job=leanest, nodes=None), sizes)]
     yield from filter(None, ways)
 
 
-def _way(change: str, request: Request, sizes: Sequence[Size]) -> str:
+def _way(change: str, request: TrainingRequest, sizes: Sequence[Size]) -> str:
     found = cheapest(request, sizes)
     if found is None or found.nodes > placement.RAISED_NODE_LIMIT:
         return ""
     return f"{change} ({found.nodes} x {found.size})"
 
 
-def _soonest(request: Request, sizes: Sequence[Size]) -> str:
+def _soonest(request: TrainingRequest, sizes: Sequence[Size]) -> str:
     """The deadline that the largest cluster can meet."""
     largest = (
         best_cluster(replace(request, nodes=_most_nodes(request, size)), size)
@@ -90,13 +88,12 @@ def _soonest(request: Request, sizes: Sequence[Size]) -> str:
     return _way(f"--deadline {days}d", replace(request, deadline=Fraction(days * _DAY)), sizes)
 
 
-def _most_nodes(request: Request, size: Size) -> int:
+def _most_nodes(request: TrainingRequest, size: Size) -> int:
     step = request.job.node_step(size)
     return max(placement.RAISED_NODE_LIMIT // step, 1) * step if size.rdma else 1
 
 
-def sooner(request: Request, size: Size) -> str:
-    """How a run on too few nodes could meet its deadline."""
+def how_to_meet_deadline(request: TrainingRequest, size: Size) -> str:
     free = replace(request, nodes=None)
     enough = best_cluster(free, size)
     if enough and enough.nodes <= placement.RAISED_NODE_LIMIT:
@@ -105,8 +102,8 @@ def sooner(request: Request, size: Size) -> str:
     return f"leave out --nodes, with {soonest}" if soonest else "allow more time"
 
 
-def ways_to_spare_the_fabric(request: Request, best: Cluster) -> Iterator[str]:
-    """Each computes more for every exchange."""
+def ways_to_spare_the_fabric(request: TrainingRequest, best: ClusterOption) -> Iterator[str]:
+    """Suggest changes that compute more between exchanges, so that the fabric keeps up."""
     job, pace, size = request.job, request.pace, catalogue.lookup(best.size)
     longer = best.required_gbs / (best.sustained_gbs or inf)
     micro_batch, batch = ceil(job.micro_batch * longer), ceil(best.batch_tokens * longer)

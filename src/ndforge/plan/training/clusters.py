@@ -8,7 +8,7 @@ from math import ceil
 from ndforge.catalogue import Size
 from ndforge.catalogue.units import GB
 from ndforge.plan import prices, ring
-from ndforge.plan.training.layout import Job
+from ndforge.plan.training.layout import TrainingJob
 from ndforge.plan.training.pace import Pace, nic_rate
 
 MOST_NODES = 100_000
@@ -16,8 +16,8 @@ _MOST_STAGES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    job: Job
+class TrainingRequest:
+    job: TrainingJob
     pace: Pace
     nodes: int | None
     any_tensor_parallel: bool
@@ -28,7 +28,7 @@ class Request:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cluster:
+class ClusterOption:
     size: str
     nodes: int
     gpus: int
@@ -54,7 +54,7 @@ class Cluster:
     total_usd: float | None
 
 
-def best_cluster(request: Request, size: Size) -> Cluster | None:
+def best_cluster(request: TrainingRequest, size: Size) -> ClusterOption | None:
     """The fewest nodes, and among equals the simplest layout."""
     counts = ((_nodes(request, job, size), job) for job in _layouts(request, size))
     fitting = [(nodes, job) for nodes, job in counts if nodes]
@@ -64,7 +64,7 @@ def best_cluster(request: Request, size: Size) -> Cluster | None:
     return _cluster(request, job, size, nodes)
 
 
-def _layouts(request: Request, size: Size) -> Iterator[Job]:
+def _layouts(request: TrainingRequest, size: Size) -> Iterator[TrainingJob]:
     job = request.job
     powers = (2**power for power in range(min(job.model.layers, _MOST_STAGES).bit_length()))
     degrees = job.model.splits(size.nvlink_domain)
@@ -73,7 +73,7 @@ def _layouts(request: Request, size: Size) -> Iterator[Job]:
             yield replace(job, tensor_parallel=degree, pipeline=stages)
 
 
-def _nodes(request: Request, job: Job, size: Size) -> int | None:
+def _nodes(request: TrainingRequest, job: TrainingJob, size: Size) -> int | None:
     nodes = request.nodes or job.fewest_nodes(size)
     if nodes and request.tokens and request.deadline and not request.nodes:
         needed, step = request.tokens / request.deadline, job.node_step(size)
@@ -86,7 +86,7 @@ def _nodes(request: Request, job: Job, size: Size) -> int | None:
     return nodes if nodes and nodes <= MOST_NODES and job.fits(size, nodes) else None
 
 
-def _cluster(request: Request, job: Job, size: Size, nodes: int) -> Cluster:
+def _cluster(request: TrainingRequest, job: TrainingJob, size: Size, nodes: int) -> ClusterOption:
     pace, ranks = request.pace, job.data_parallel(size, nodes)
     throughput = pace.throughput(job, size, nodes)
     traffic = pace.bytes_per_nic(job, size, nodes)
@@ -95,7 +95,7 @@ def _cluster(request: Request, job: Job, size: Size, nodes: int) -> Cluster:
     sustained = nic_rate(size) if size.rdma else None
     price = prices.hourly(size, nodes, request.price)
     duration = float(request.tokens / throughput) if request.tokens else None
-    return Cluster(
+    return ClusterOption(
         size=size.name,
         nodes=nodes,
         gpus=nodes * size.gpus,

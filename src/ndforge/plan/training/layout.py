@@ -19,7 +19,7 @@ _LAYER_BYTES, _INPUT_BYTES = 34, 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class TrainingJob:
     model: Model
     sequence: int
     micro_batch: int

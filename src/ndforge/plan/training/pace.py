@@ -6,9 +6,8 @@ from math import ceil
 
 from ndforge.catalogue import Size
 from ndforge.plan import ring
-from ndforge.plan.training.layout import Job
+from ndforge.plan.training.layout import TrainingJob
 
-_GRADIENT_BYTES = 2
 # Enough to keep a pipeline's stages busy four fifths of the time.
 _MICRO_BATCHES_PER_STAGE = 4
 
@@ -25,30 +24,30 @@ class Pace:
     utilisation: Fraction
     comm_share: Fraction
 
-    def micro_batches(self, job: Job, data_parallel: int) -> int:
-        """Those that each replica runs in a step."""
+    def micro_batches(self, job: TrainingJob, data_parallel: int) -> int:
+        """The micro-batches that each replica runs in a step."""
         if self.batch_tokens is None:
             return _MICRO_BATCHES_PER_STAGE * job.pipeline if job.pipeline > 1 else 1
         return ceil(Fraction(self.batch_tokens, data_parallel * job.micro_batch * job.sequence))
 
-    def batch(self, job: Job, data_parallel: int) -> int:
+    def batch(self, job: TrainingJob, data_parallel: int) -> int:
         per_replica = self.micro_batches(job, data_parallel) * job.micro_batch * job.sequence
         return per_replica * data_parallel
 
-    def step_seconds(self, job: Job, size: Size, nodes: int) -> Fraction:
+    def step_seconds(self, job: TrainingJob, size: Size, nodes: int) -> Fraction:
         """The exchange may hide behind the arithmetic, but a step lasts at least as long."""
         traffic = self.bytes_per_nic(job, size, nodes)
         return max(self.compute_seconds(job, size, nodes), traffic and traffic / nic_rate(size))
 
-    def throughput(self, job: Job, size: Size, nodes: int) -> Fraction:
+    def throughput(self, job: TrainingJob, size: Size, nodes: int) -> Fraction:
         return self.batch(job, job.data_parallel(size, nodes)) / self.step_seconds(job, size, nodes)
 
-    def compute_seconds(self, job: Job, size: Size, nodes: int) -> Fraction:
+    def compute_seconds(self, job: TrainingJob, size: Size, nodes: int) -> Fraction:
         ranks = job.data_parallel(size, nodes)
         return self.batch(job, ranks) / (nodes * size.gpus * self._gpu_speed(job, size, ranks))
 
-    def _gpu_speed(self, job: Job, size: Size, data_parallel: int) -> Fraction:
-        """Tokens a second."""
+    def _gpu_speed(self, job: TrainingJob, size: Size, data_parallel: int) -> Fraction:
+        """The tokens that one GPU trains on in a second."""
         if self.tokens_per_second:
             return self.tokens_per_second
         model = job.model
@@ -59,20 +58,16 @@ class Pace:
         busy = Fraction(batches, batches + job.pipeline - 1)
         return busy * self.utilisation * size.gpu_tflops * 10**12 / (passes * forward)
 
-    def bytes_per_nic(self, job: Job, size: Size, nodes: int) -> Fraction:
-        """In a step. Nothing reaches a NIC while each stage is inside one node or rack."""
-        gpus, domain = nodes * size.gpus, size.rack_nodes or 1
-        if ring.keeps_inside(gpus // job.pipeline, gpus=gpus, domain_gpus=domain * size.gpus):
-            return Fraction(0)
-        data_parallel = job.data_parallel(size, nodes)
-        exchange = ring.bytes_per_nic(
-            job.model.parameters * _GRADIENT_BYTES,
-            data_parallel=data_parallel,
+    def bytes_per_nic(self, job: TrainingJob, size: Size, nodes: int) -> Fraction:
+        """What each NIC sends in a step."""
+        domain_nodes = size.rack_nodes or 1
+        layout = ring.JobLayout(
+            gpus=nodes * size.gpus,
+            tensor=job.tensor_parallel,
             pipeline=job.pipeline,
-            nics=ring.ring_nics(
-                gpus, domain_gpus=domain * size.gpus, domain_nics=domain * size.ib_ports
-            ),
             zero=job.zero,
+            micro_batches=self.micro_batches(job, job.data_parallel(size, nodes)),
+            domain_gpus=domain_nodes * size.gpus,
+            domain_nics=domain_nodes * size.ib_ports,
         )
-        # Sharded gradients cannot be accumulated locally, so every micro-batch exchanges them.
-        return exchange * (self.micro_batches(job, data_parallel) if job.zero >= 2 else 1)
+        return layout.nic_bytes(job.model.parameters * ring.VALUE_BYTES)

@@ -9,12 +9,12 @@ from ndforge.errors import ArgumentError
 from ndforge.plan import amounts, hardware, prices
 from ndforge.plan.amounts import Amount
 from ndforge.plan.answer import Answer
-from ndforge.plan.doubts import beyond_context, model_doubts
+from ndforge.plan.model_warnings import context_warning, estimate_warning
 from ndforge.plan.models.model import Model
 from ndforge.plan.models.sources import ModelLike, load_model
 from ndforge.plan.training import choice, verdicts
-from ndforge.plan.training.clusters import MOST_NODES, Cluster, Request, best_cluster
-from ndforge.plan.training.layout import SHARDED_BYTES, STATE_BYTES, Job
+from ndforge.plan.training.clusters import MOST_NODES, ClusterOption, TrainingRequest, best_cluster
+from ndforge.plan.training.layout import SHARDED_BYTES, STATE_BYTES, TrainingJob
 from ndforge.plan.training.pace import Pace
 
 _USUAL_SEQUENCE = 4096
@@ -35,7 +35,7 @@ _FROM_PARAMETERS = ("parameters", "state_bytes", "state_bytes_per_gpu")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stage:
+class ZeroStage:
     """A ZeRO stage, in the recommended layout."""
 
     zero: int
@@ -51,11 +51,11 @@ class TrainingPlan(Answer):
     state_bytes: int
     zero: int
     sequence_tokens: int
-    recommended: Cluster | None
+    recommended: ClusterOption | None
     implies: tuple[str, ...]
-    stages: tuple[Stage, ...]
-    leaner: Cluster | None  # the same size in another layout, if that takes fewer nodes
-    options: tuple[Cluster, ...]
+    stages: tuple[ZeroStage, ...]
+    leaner: ClusterOption | None  # the same size in another layout, if that takes fewer nodes
+    options: tuple[ClusterOption, ...]
     unfit: tuple[str, ...]
 
 
@@ -89,8 +89,8 @@ def train(
         raise ArgumentError("deadline", deadline, "the run has no length", fix="give --tokens too")
     usual = min(found.context or _USUAL_SEQUENCE, _USUAL_SEQUENCE)
     measured = tokens_per_gpu_second
-    request = Request(
-        job=Job(
+    request = TrainingRequest(
+        job=TrainingJob(
             model=found,
             sequence=amounts.length("sequence", usual if sequence is None else sequence),
             micro_batch=amounts.count("micro_batch", micro_batch, most="1M"),
@@ -128,18 +128,18 @@ def train(
         zero=request.job.zero,
         sequence_tokens=request.job.sequence,
         recommended=best,
-        implies=hardware.implications(catalogue.lookup(best.size)) if best else (),
+        implies=tuple(hardware.implications(catalogue.lookup(best.size))) if best else (),
         stages=tuple(_zero_stages(request.job, best)) if best else (),
         leaner=best and _leaner(request, best),
         options=tuple(filter(None, clusters.values())),
         unfit=tuple(name for name, cluster in clusters.items() if cluster is None),
         findings=(
             *verdicts.judge(request, sizes, best),
-            *model_doubts("train-estimate", found, found.shape_doubt),
-            *beyond_context("train-context", found, request.job.sequence),
+            *estimate_warning("train-estimate", found, found.shape_caveat),
+            *context_warning("train-context", found, request.job.sequence),
         ),
         assumptions=tuple(_assumptions(request)),
-        estimates=_FROM_PARAMETERS * bool(found.parameters_doubt) + _ESTIMATES,
+        estimates=(*_FROM_PARAMETERS, *_ESTIMATES) if found.parameters_caveat else _ESTIMATES,
     )
 
 
@@ -155,11 +155,11 @@ def _stages(model: Model, given: Amount) -> int:
     return stages
 
 
-def _zero_stages(job: Job, best: Cluster) -> Iterator[Stage]:
+def _zero_stages(job: TrainingJob, best: ClusterOption) -> Iterator[ZeroStage]:
     size = catalogue.lookup(best.size)
     for zero in SHARDED_BYTES:
         at = replace(job, zero=zero, tensor_parallel=best.tensor_parallel, pipeline=best.pipeline)
-        yield Stage(
+        yield ZeroStage(
             zero=zero,
             state_bytes_per_gpu=ceil(at.state(best.data_parallel)),
             fits=at.fits(size, best.nodes),
@@ -167,12 +167,12 @@ def _zero_stages(job: Job, best: Cluster) -> Iterator[Stage]:
         )
 
 
-def _leaner(request: Request, best: Cluster) -> Cluster | None:
+def _leaner(request: TrainingRequest, best: ClusterOption) -> ClusterOption | None:
     other = best_cluster(replace(request, any_tensor_parallel=True), catalogue.lookup(best.size))
     return other if other and other.nodes < best.nodes else None
 
 
-def _assumptions(request: Request) -> Iterator[str]:
+def _assumptions(request: TrainingRequest) -> Iterator[str]:
     job, pace = request.job, request.pace
     yield (
         f"All weights are trained, with mixed-precision Adam: {STATE_BYTES} bytes a parameter. "

@@ -8,24 +8,26 @@ from ndforge import catalogue, placement, words
 from ndforge.catalogue import Size
 from ndforge.plan import hardware
 from ndforge.plan.training.choice import (
+    changes_that_fit,
     cheapest,
+    how_to_meet_deadline,
     is_late,
-    sooner,
-    ways_out,
     ways_to_spare_the_fabric,
 )
-from ndforge.plan.training.clusters import Cluster, Request
+from ndforge.plan.training.clusters import ClusterOption, TrainingRequest
 from ndforge_node.findings import Finding, Status
 
 
-def judge(request: Request, sizes: Sequence[Size], best: Cluster | None) -> Iterator[Finding]:
+def judge(
+    request: TrainingRequest, sizes: Sequence[Size], best: ClusterOption | None
+) -> Iterator[Finding]:
     if best is None:
         yield Finding(
             "train-fit",
             Status.FAIL,
             request.job.model.name,
             _why_not(request, sizes),
-            "; or ".join(ways_out(request, sizes))
+            "; or ".join(changes_that_fit(request, sizes))
             or "shorten --sequence, or train a smaller model",
         )
         return
@@ -42,11 +44,11 @@ def judge(request: Request, sizes: Sequence[Size], best: Cluster | None) -> Iter
             Status.FAIL,
             best.size,
             f"the run takes ~{words.duration(best.duration_seconds or 0)}, past its deadline",
-            sooner(request, catalogue.lookup(best.size)),
+            how_to_meet_deadline(request, catalogue.lookup(best.size)),
         )
 
 
-def _fabric(request: Request, best: Cluster) -> Finding:
+def _fabric(request: TrainingRequest, best: ClusterOption) -> Finding:
     if not best.bytes_per_nic:
         message = "no gradients cross the fabric: each exchange stays inside a node or rack"
         return Finding("train-fabric", Status.PASS, best.size, message)
@@ -67,9 +69,9 @@ def _fabric(request: Request, best: Cluster) -> Finding:
     )
 
 
-def _node_count(request: Request, best: Cluster) -> Iterator[Finding]:
+def _node_count(request: TrainingRequest, best: ClusterOption) -> Iterator[Finding]:
     size = catalogue.lookup(best.size)
-    nodes = words.counted(best.nodes, "node")
+    nodes = words.counted(best.nodes)
     if best.nodes > placement.RAISED_NODE_LIMIT:
         yield Finding(
             "train-nodes",
@@ -77,7 +79,7 @@ def _node_count(request: Request, best: Cluster) -> Iterator[Finding]:
             Status.WARN if request.nodes else Status.FAIL,
             best.size,
             f"{nodes} are more than the {placement.RAISED_NODE_LIMIT} that one cluster can hold",
-            "; or ".join(ways_out(request, [size])) or "use fewer nodes, or a larger size",
+            "; or ".join(changes_that_fit(request, [size])) or "use fewer nodes, or a larger size",
         )
     elif best.nodes > placement.NODE_LIMIT:
         yield Finding(
@@ -94,7 +96,7 @@ def _node_count(request: Request, best: Cluster) -> Iterator[Finding]:
         yield Finding("train-racks", Status.WARN, best.size, message, f"use {racked} nodes")
 
 
-def _batch(request: Request, best: Cluster) -> Iterator[Finding]:
+def _batch(request: TrainingRequest, best: ClusterOption) -> Iterator[Finding]:
     wanted = request.pace.batch_tokens
     if wanted and best.micro_batches == 1 and best.batch_tokens > wanted:
         yield Finding(
@@ -107,7 +109,7 @@ def _batch(request: Request, best: Cluster) -> Iterator[Finding]:
         )
 
 
-def _why_not(request: Request, sizes: Sequence[Size]) -> str:
+def _why_not(request: TrainingRequest, sizes: Sequence[Size]) -> str:
     job, nodes = request.job, request.nodes
     size = max(sizes, key=lambda size: (size.rdma, job.memory.total(size)))
     best = "" if len(sizes) == 1 else "even "

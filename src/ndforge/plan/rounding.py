@@ -1,9 +1,13 @@
-"""Figures for a fix, rounded to the safe side so that following the fix works."""
+"""Rounding to the safe side, so that following a figure in a fix works."""
 
 import math
 from fractions import Fraction
 
 _DIGITS = 3
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
 
 
 def at_least(value: Fraction | float) -> str:

@@ -7,12 +7,12 @@ from ndforge import words
 from ndforge.catalogue import SIZES, lookup
 from ndforge.catalogue.units import GB
 from ndforge.plan import ring
-from ndforge.plan.nics.hardware import LINK_NAMES, Node
-from ndforge.plan.nics.traffic import Layout, Ring, TensorTraffic
-from ndforge.plan.ring import RCCL_SHARE
+from ndforge.plan.nics.hardware import LINK_NAMES, Server
+from ndforge.plan.nics.traffic import RingTraffic, TensorTraffic
+from ndforge.plan.ring import RCCL_SHARE, JobLayout
 
 
-def on_hardware(node: Node, advised: Node | None) -> Iterator[str]:
+def on_hardware(node: Server, advised: Server | None) -> Iterator[str]:
     sustained = words.figure(ring.sustained(node.line_gbps) / GB)
     yield (
         f"Rates are one way, and GB is 10^9 bytes. A port of {node.line_gbps} Gb/s sustains "
@@ -37,10 +37,10 @@ def on_hardware(node: Node, advised: Node | None) -> Iterator[str]:
 
 
 def on_job(
-    layout: Layout,
+    layout: JobLayout,
     share: Fraction,
     growth: Fraction,
-    modelled: Ring | None,
+    modelled: RingTraffic | None,
     tensor: TensorTraffic | None,
 ) -> Iterator[str]:
     yield (
