@@ -24,9 +24,10 @@ demo: setup
 test: setup
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
-# The real Pulumi CLI, in a rehearsal.
+# Whole commands in a rehearsal: with the real Pulumi CLI, or cut off at each Azure call in turn.
 test-e2e: setup
-	.ci/offline $(BIN)/pytest --numprocesses 3 --dist worksteal tests/e2e tests/upgrade/test_deployed.py
+	.ci/offline $(BIN)/pytest --numprocesses 3 --dist worksteal \
+	  tests/e2e tests/upgrade/test_deployed.py tests/control/test_interruptions.py
 
 # The image is built once, with a network; the guests have none.
 boot-image:

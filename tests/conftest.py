@@ -17,7 +17,14 @@ settings.load_profile("seeded")
 
 _SLOW = [
     Path(__file__).parent / path
-    for path in ("e2e", "rigs/boot", "rigs/cluster", "rigs/kubernetes", "upgrade/test_deployed.py")
+    for path in (
+        "e2e",
+        "rigs/boot",
+        "rigs/cluster",
+        "rigs/kubernetes",
+        "upgrade/test_deployed.py",
+        "control/test_interruptions.py",
+    )
 ]
 _ACCOUNT_VARIABLES = (
     "ARM_",

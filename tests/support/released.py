@@ -51,9 +51,14 @@ def ndforge(*arguments, cwd=None, **environment):
     return python("-m", "ndforge", *arguments, cwd=cwd, **environment)
 
 
-def ask(script, *arguments):
+def script(name):
+    """One of the scripts that import the released code's own modules and fakes."""
+    return ROOT / "tests/upgrade/released_scripts" / name
+
+
+def ask(file, *arguments):
     """Run a script on the released code, and give the JSON that it prints."""
-    return json.loads(python(script, *arguments))
+    return json.loads(python(file, *arguments))
 
 
 def _python(arguments, environment, cwd=None):

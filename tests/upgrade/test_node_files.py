@@ -2,13 +2,12 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
 from ndforge_node import cli, drain, events, memory
 from ndforge_node.imds import Imds
-from ndforge_node.kubernetes.node import Node
+from ndforge_node.kubernetes.node import KubernetesNode
 from ndforge_node.settings import Settings
 from ndforge_node.site import Site
 from ndforge_node.watcher import Watcher
@@ -20,7 +19,7 @@ from support.builders import KEY, ndforge
 @pytest.fixture(scope="module")
 def left_by_the_release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("node")
-    released.python(Path(__file__).with_name("released_scripts") / "run_node.py", folder)
+    released.python(released.script("run_node.py"), folder)
     return folder
 
 
@@ -79,7 +78,7 @@ def test_a_snapshot_is_diagnosed_as_the_node_judged_itself(node):
 
 
 def test_a_cordon_on_aks_stays_the_agents_own(node):
-    cordoned = Node.parse(json.loads((node / "kubernetes-node.json").read_text()))
+    cordoned = KubernetesNode.parse(json.loads((node / "kubernetes-node.json").read_text()))
     stored = failures(json.loads((node / "report.json").read_text()))
     assert cordoned.has_our_cordon
     assert {(each.id, each.subject, each.action) for each in cordoned.record.reasons} == stored

@@ -10,11 +10,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from ndforge_components import Cluster
 from node.fakes import FakeImds, serving
 from operate.deployed import Deployed
 from rigs.cluster import rig
 from rigs.cluster.namespaces import GATEWAY, GUEST_FILES
 from rigs.cluster.rig import Node, until
+from support.builders import spec
+from support.mocks import Deployment
 
 ADMIN = "azureuser"
 DRIVER = "580.65.06"
@@ -46,7 +49,16 @@ class Estate(Deployed):
         self.before_boot = lambda machine: None
         stack.callback(self._follow, [])
         super().__init__(folder, stack, defaults | slurm | keys, self._follow)
+        self.deploy()
+
+    def deploy(self):
+        """The rehearsal keeps no protected settings, so the extension's script is kept here."""
+        self.extension_scripts = self.todays_extension_scripts()
         self.up()
+
+    def todays_extension_scripts(self):
+        wanted = spec(**self.keys | {"preflight": "off"})
+        return rig.extension_scripts(Deployment().run(lambda: Cluster("cluster", wanted)))
 
     @property
     def head(self):
@@ -134,7 +146,8 @@ class Estate(Deployed):
 
     def _image(self, machine, guest):
         """What the image, and cloud-init's own modules, would bring."""
-        rig.install(machine, guest.custom_data)
+        script = self.extension_scripts["node" if guest.instance_id else "head"]
+        rig.install(machine, guest.custom_data, script)
         key = "/etc/ssh/ssh_host_ed25519_key"
         machine.sh(f"rm -f /etc/ssh/ssh_host_*; ssh-keygen -qt ed25519 -N '' -f {key}")
         machine.write("/etc/sudoers.d/90-admin", f"{ADMIN} ALL=(ALL) NOPASSWD:ALL\n", 0o440)
@@ -164,7 +177,7 @@ def _life(guest):
 
 
 @contextlib.contextmanager
-def running(**keys):
+def running(kind=Estate, **keys):
     """`with running(nodes=3) as lab: lab.ndforge("status")`. Keys are those of a stack's config."""
     with rig.grounds("sshd", "ssh", "sudo") as (folder, stack):
-        yield Estate(folder, stack, keys)
+        yield kind(folder, stack, keys)

@@ -96,6 +96,10 @@ class Machine:
         file.write_bytes(content if isinstance(content, bytes) else content.encode())
         file.chmod(mode)
 
+    def append(self, name, text):
+        with self.path(name).open("a") as file:
+            file.write(text)
+
     def run(self, script, user="root"):
         """A shell line, with the cluster's variables but nothing that could sign in to Azure."""
         variables = 'set -a; eval "$(grep -sv ^AZ /etc/ndforge/environment)"; set +a; cd ~'

@@ -1,4 +1,4 @@
-"""A head and two nodes with real munge and Slurm, each set up from the custom data that it gets.
+"""A head and two nodes with real munge and Slurm, set up by their custom data and extension.
 
 systemd, the GPUs, the metadata service and NFS are stand-ins. No host name resolves.
 """
@@ -8,6 +8,7 @@ import contextlib
 import gzip
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -30,10 +31,13 @@ from rigs import blob
 from rigs.cluster import namespaces
 from rigs.cluster.namespaces import GATEWAY, GUEST_FILES, Machine
 from support.builders import KEY, spec
-from support.mocks import HEAD_ADDRESS, MUNGE_KEY, Deployment
+from support.mocks import HEAD_ADDRESS, Deployment
 from support.outside import missing_rig, program
 
 USER = "ada"
+_WITHOUT_CGROUPS = (
+    "ProctrackType=proctrack/linuxproc\nTaskPlugin=task/affinity\nPrologFlags=Alloc\n"
+)
 _PATIENCE_SECONDS = 400  # only keeps a broken test from hanging
 
 
@@ -120,11 +124,12 @@ class Lab:
         self.nodes = [
             Node(folder / f"{prefix}00000{n}", self.home, f"10.42.0.1{n}") for n in (0, 1)
         ]
+        scripts = extension_scripts(deployed)
         for machine in (self.head, *self.nodes):
             stack.callback(machine.power_off)
             machine.power_on()
-            custom_data = dig(head if machine is self.head else profile, "osProfile.customData")
-            install(machine, base64.b64decode(custom_data))
+            role, inputs = ("head", head) if machine is self.head else ("node", profile)
+            install(machine, base64.b64decode(dig(inputs, "osProfile.customData")), scripts[role])
         self.head.sh("ndforge-node setup")
         for node in self.nodes:
             node.imds = stack.enter_context(serving(FakeImds(GATEWAY)))
@@ -217,21 +222,42 @@ def slurm_version():
     return subprocess.check_output([program("slurmd"), "-V"], text=True).split()[1]
 
 
-def install(machine, custom_data):
-    """What cloud-init and the extension would do, and then the stand-ins."""
+def extension_scripts(deployed):
+    """The Custom Script extension's script for the `head` and for a `node`, in base64."""
+    profile = deployed.one("VirtualMachineScaleSet").inputs["virtualMachineProfile"]
+    extensions = profile["extensionProfile"]["extensions"]
+    [node] = [each for each in extensions if each["type"] == "CustomScript"]
+    head = deployed.one("VirtualMachineExtension").inputs
+    return {
+        "head": head["protectedSettings"]["script"],
+        "node": node["protectedSettings"]["script"],
+    }
+
+
+def run_extension(machine, script):
+    machine.write("/rig/extension.sh", base64.b64decode(script), 0o500)
+    machine.sh("/rig/extension.sh && rm /rig/extension.sh")
+
+
+def install(machine, custom_data, extension_script):
+    """Do what cloud-init and Azure's agent do on a first boot."""
+    _add_stand_ins(machine)
     config = YAML(typ="safe").load(gzip.decompress(custom_data))
     for file in config["write_files"]:
         content = base64.b64decode(file["content"]) if "encoding" in file else file["content"]
-        machine.write(file["path"], content, int(file["permissions"], 8))
-    machine.sh(" ".join(config["runcmd"][0]))
-    machine.write("/etc/ndforge/munge.key", MUNGE_KEY, 0o400)
+        if file.get("append"):
+            machine.append(file["path"], content)
+        else:
+            machine.write(file["path"], content, int(file["permissions"], 8))
+    for command in config["runcmd"]:
+        machine.sh(command if isinstance(command, str) else shlex.join(command))
+    run_extension(machine, extension_script)
     if machine.path("/etc/slurm/slurm.conf").exists() and not namespaces.own_cgroups():
         warnings.warn("no cgroup v1 here, so Slurm runs without its cgroup plugins", stacklevel=1)
-        machine.sh(
-            "sed -i 's|proctrack/cgroup|proctrack/linuxproc|; s|,task/cgroup||; s|,Contain||'"
-            " /etc/slurm/slurm.conf"
-        )
+        machine.append("/etc/slurm/slurm.conf", _WITHOUT_CGROUPS)
 
+
+def _add_stand_ins(machine):
     tools = machine.path("/usr/local/bin")
     for name in ("systemctl", "systemd-cat", "dmesg", "torchrun"):
         shutil.copy(GUEST_FILES / name, tools)

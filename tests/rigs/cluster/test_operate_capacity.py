@@ -3,10 +3,9 @@
 from unittest import mock
 
 import pytest
-from operate.test_resize import FileOnlyStack
 
 from ndforge.engine.project import Project
-from operate.deployed import NAME
+from operate.deployed import NAME, FileOnlyStack
 from rigs.cluster import estate
 from rigs.cluster.rig import until
 

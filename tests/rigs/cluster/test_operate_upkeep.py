@@ -1,29 +1,19 @@
-"""Pausing, upgrading and reporting: with real sshd, Slurm and agent, and cut off at every call."""
+"""Pausing, upgrading and reporting, with real sshd, Slurm and agent."""
 
 import contextlib
 import json
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
-from operate.interruptions import after_each_cut, is_at_rest, worlds
-from operate.test_image import (
-    NEW,
-    OLD,
-    UPGRADE,
-    FileOnlyStack,
-    assert_as_before,
-    images,
-    version_in,
-    with_a_baseline,
-)
-from operate.test_pause import HEADS_UPLOADS, answer, drains, running
 
+from control.test_image import NEW, OLD, UPGRADE
+from control.test_pause import running
 from ndforge.engine.project import Project
 from ndforge_node.site import CONTROLLER_DISK
-from operate.deployed import NAME
-from operate.fakes import pretend
+from operate.deployed import NAME, FileOnlyStack
 from rigs.cluster import estate
 from rigs.cluster.rig import until
 
@@ -119,57 +109,16 @@ class TestOnMachines:
         assert (on_images(), lab.stack_file.read_text()) == ([OLD] * 3, config)
         self.await_states(lab, "mixed", "idle", "idle")
 
-        def end_the_job(_, seconds):
+        def end_the_job(seconds):
             time.sleep(0.2)
             if seconds > 10:  # the wait for work, and not for a boot
                 assert (on_images(), lab.sh("squeue -h -o %i")) == ([OLD, NEW, NEW], job)
                 self.await_states(lab, "draining", "idle", "idle")
                 lab.cancel_jobs()
 
-        with mock.patch("ndforge.operate.cluster.Cluster.sleep", end_the_job):
+        clock = SimpleNamespace(time=time.time, monotonic=time.monotonic, sleep=end_the_job)
+        with mock.patch("ndforge.operate.session.time", clock):
             succeeds(lab, *UPGRADE)
         assert on_images() == [NEW] * 3
         assert Project.find(lab.root).config("dev")["ndforge:imageVersion"] == NEW
         self.await_states(lab, "idle", "idle", "idle")
-
-
-class TestCutOff:
-    def pause(self, lab):
-        lab.handlers[HEADS_UPLOADS] = answer("")
-        succeeds(lab, "pause", "--yes", "--head")
-
-    def test_pause(self, tmp_path):
-        for lab in after_each_cut(worlds(tmp_path, pretend), self.pause):
-            assert (len(lab.guests()), running(lab), len(drains(lab))) == (3, [], 2)
-
-    def test_resume(self, tmp_path):
-        def resume(lab):
-            succeeds(lab, "resume")
-
-        @contextlib.contextmanager
-        def paused(folder):
-            with pretend(folder) as lab:
-                self.pause(lab)
-                yield lab
-
-        for lab in after_each_cut(worlds(tmp_path, paused), resume):
-            assert (len(running(lab)), drains(lab), is_at_rest(lab)) == (3, {}, True)
-
-    @pytest.mark.parametrize("is_good", [True, False])
-    def test_image_upgrade(self, tmp_path, is_good):
-        def upgrade(lab):
-            def judge(cluster, nodes, *, baseline):
-                assert baseline.key.image == OLD
-                lab.slow = {node.name for node in nodes if node.image == NEW and not is_good}
-                return lab._test(cluster, nodes)
-
-            with mock.patch("ndforge.operate.verify.against_neighbours", judge):
-                succeeds(lab, *UPGRADE, "--canary", "1", code=0 if is_good else 1)
-
-        for lab in after_each_cut(worlds(tmp_path, with_a_baseline), upgrade):
-            assert (len(lab.names), is_at_rest(lab)) == (2, True)
-            if is_good:
-                assert (images(lab), set(lab.tested)) == ([NEW] * 2, set(lab.names))
-                assert (version_in(lab.in_state), NEW in lab.stack_file.read_text()) == (NEW, True)
-            else:
-                assert_as_before(lab)

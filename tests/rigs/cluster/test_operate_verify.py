@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from ndforge.cli.operating import open_cluster
-from ndforge.operate import holds
-from ndforge.operate.verify import against_neighbours, health_checks
+from ndforge.control import holds
+from ndforge.control.fabric.neighbours import against_neighbours
+from ndforge.operate.verify import health_checks
 from ndforge_node.findings import Status, worst
 from rigs.cluster import estate
 from rigs.cluster.rig import until
@@ -28,7 +29,7 @@ echo 'Health checks completed with exit code: 0.' >>"$3"
 REPAIR = """\
 import contextlib, sys
 from ndforge.cli.operating import open_cluster
-from ndforge.operate.verify import against_neighbours
+from ndforge.control.fabric.neighbours import against_neighbours
 with contextlib.closing(open_cluster()) as cluster:
     against_neighbours(cluster, cluster.pick(sys.argv[1:]))
 """
