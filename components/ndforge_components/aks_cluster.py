@@ -1,25 +1,22 @@
 """A small AKS cluster with its GPU pools."""
 
 import shlex
-from typing import TYPE_CHECKING
 
 import pulumi
 from pulumi_azure_native import containerservice, resources
 
 from ndforge.aks.preflight import SYSTEM_NODES
 from ndforge.changes.aks_guard import SYSTEM_POOL, Situation
+from ndforge.spec.aks import AksSpec
 from ndforge_components.aks_pools import AksGpuPools, survey
 from ndforge_components.base import Component, plain_errors
-
-if TYPE_CHECKING:
-    from ndforge.spec.aks import AksSpec
 
 
 class AksCluster(Component):
     """If the spec brings a cluster by id, none is created, and `managed_cluster` is None."""
 
     def __init__(
-        self, name: str, spec: "AksSpec", *, opts: pulumi.ResourceOptions | None = None
+        self, name: str, spec: AksSpec, *, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         with plain_errors():
             now = survey(name, spec, opts)

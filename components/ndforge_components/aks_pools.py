@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pulumi
 from pulumi_azure_native import containerservice, resources
@@ -20,12 +20,10 @@ from ndforge.changes.aks_request import (
 from ndforge.errors import InputError
 from ndforge.preflight.gather import DEADLINE_SECONDS
 from ndforge.preflight.stack import blocking
+from ndforge.spec.aks import AksSpec
 from ndforge_components.base import Component, failures, names_for, plain_errors, refuse, warn
 from ndforge_components.live import Provider
 from ndforge_node.findings import Status, worst
-
-if TYPE_CHECKING:
-    from ndforge.spec.aks import AksSpec
 
 # All that a pool is ever created with. An old pool keeps these as the state has them.
 _CREATED_WITH = (
@@ -44,7 +42,7 @@ class AksGpuPools(Component):
     def __init__(
         self,
         name: str,
-        spec: "AksSpec",
+        spec: AksSpec,
         *,
         surveyed: Situation | None = None,
         opts: pulumi.ResourceOptions | None = None,
@@ -124,7 +122,7 @@ class AksGpuPools(Component):
         )
 
 
-def survey(name: str, spec: "AksSpec", opts: pulumi.ResourceOptions | None) -> Situation:
+def survey(name: str, spec: AksSpec, opts: pulumi.ResourceOptions | None) -> Situation:
     """Read the cluster, and stop unless Azure would grant the change and it loses nothing."""
     provider, now = Provider(opts), Situation(spec, names_for(name, spec))
     if spec.aks_cluster_id:

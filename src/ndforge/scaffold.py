@@ -30,11 +30,17 @@ def canonical_config(given: Mapping[str, object], *, project: str, stack: str) -
     return {key: canonical[key.partition(":")[2]] for key in config}
 
 
+def stack_yaml() -> YAML:
+    """Reads and writes stack files with their comments and quotes, indenting as Pulumi does."""
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, sys.maxsize
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    return yaml
+
+
 def stack_text(config: Mapping[str, object]) -> str:
     text = io.StringIO()
-    yaml = YAML()
-    yaml.width = sys.maxsize
-    yaml.dump({"config": dict(config)}, text)
+    stack_yaml().dump({"config": dict(config)}, text)
     return text.getvalue()
 
 

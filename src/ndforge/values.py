@@ -90,14 +90,18 @@ def resource_group(given: str) -> str:
     return name
 
 
-def admin_username(given: str) -> str:
-    name = given.lower()
-    if _RESERVED_USERS.fullmatch(name):
-        raise InputError("Azure reserves this user name", fix="use another, such as azureuser")
+def linux_user(given: str) -> str:
+    name = given.strip().lower()
     if not re.fullmatch(r"[a-z_][a-z0-9_-]{0,31}", name):
         raise InputError(
             "this is not a Linux user name", fix="use up to 32 letters, digits, - and _"
         )
+    return name
+
+
+def admin_username(given: str) -> str:
+    if _RESERVED_USERS.fullmatch(name := linux_user(given)):
+        raise InputError("Azure reserves this user name", fix="use another, such as azureuser")
     return name
 
 

@@ -8,7 +8,8 @@ from pulumi.runtime.rpc import UNKNOWN
 
 from ndforge.changes import impact
 from ndforge.changes.impact import Live
-from ndforge.engine.steps import Step, steps_in
+from ndforge.changes.step import Step
+from ndforge.engine.steps import steps_in
 from ndforge.machine.manifest import Manifest
 
 URN = "urn:pulumi:dev::lab::ndforge:index:Cluster$ndforge:index:{}$azure-native:x:{}::cluster-{}"
@@ -136,12 +137,12 @@ def test_a_paused_cluster_stays_paused_but_for_new_nodes_and_takes_no_extension(
     ]
 
 
-def test_a_second_look_is_only_for_settings_that_harmless_changes_hide():
+def test_a_second_preview_is_only_for_settings_that_harmless_changes_hide():
     hidden = update(POOL, {SETTINGS: UNKNOWN})
     retagged = update(other("UserAssignedIdentity"), TAG)
-    assert impact.worth_a_second_look([retagged, hidden]) == [POOL]
-    assert not impact.worth_a_second_look([retagged, update(POOL, TAG)])
-    assert not impact.worth_a_second_look([Step("replace", retagged.urn), hidden])
+    assert impact.machines_to_preview_again([retagged, hidden]) == [POOL]
+    assert not impact.machines_to_preview_again([retagged, update(POOL, TAG)])
+    assert not impact.machines_to_preview_again([Step("replace", retagged.urn), hidden])
 
 
 def test_a_replacement_is_one_step_and_a_leftover_of_one_is_a_delete():

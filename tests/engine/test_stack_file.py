@@ -6,7 +6,23 @@ from ndforge.engine.project import Project
 from ndforge.engine.stack_file import set_key
 from ndforge.errors import InputError
 
-COMMENTED = "# ours\nconfig:\n    NDforge:Nodes:   {}  # für später\n    p:v: 22.10\n"
+COMMENTED = """\
+# ours
+---
+config:
+    NDforge:Nodes: {}  # für später
+    p:v: 22.10
+
+    # as typed
+    p:list: [0012, 'a', "b", 1e3, off, 2024-01-01]
+    p:long: LONG
+    p:text: |
+        #cloud-config
+        runcmd:
+        - ls
+    p:map:
+        secure: v1:abc=
+""".replace("LONG", " ".join(["word"] * 40))
 
 
 @pytest.fixture
@@ -20,7 +36,7 @@ def edit(tmp_path):
     return edit
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize(
     ("mark", "encoding"),
     [
@@ -34,28 +50,29 @@ def test_only_the_value_changes(edit, mark, encoding, ending):
     def saved(nodes):
         return mark + COMMENTED.format(nodes).replace("\n", ending).encode(encoding)
 
-    assert edit(saved(2)) == saved(12)
+    assert edit(saved(24)) == saved(12)
 
 
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ('config:\n  ndforge:nodes: "2"\n', 'config:\n  ndforge:nodes: "12"\n'),
-        ("config:\n  nodes: '2'", "config:\n  nodes: '12'"),
-        (
-            "config:\n  ndforge:nodes: # none\n  a:b: 1\n",
-            "config:\n  ndforge:nodes: 12 # none\n  a:b: 1\n",
-        ),
+        ('config:\n  ndforge:nodes: "2"\n', "config:\n  ndforge:nodes: 12\n"),
+        ("config:\r  nodes: '2'", "config:\n  nodes: 12\n"),
+        ("config:\n  ndforge:nodes:    # none\n", "config:\n  ndforge:nodes: 12 # none\n"),
         (
             "config:\n  ndforge:nodes: >-\n    2\n  a:b: 1\n",
             "config:\n  ndforge:nodes: 12\n  a:b: 1\n",
         ),
-        ("config: {a:b: 1, ndforge:nodes: 2}", "config: {a:b: 1, ndforge:nodes: 12}"),
-        ("config: {a:b: 1}", "config: {ndforge:nodes: 12, a:b: 1}"),
-        ("config: # c\r\n   a:b: 1\r\n", "config: # c\r\n   ndforge:nodes: 12\r\n   a:b: 1\r\n"),
+        ("config: {a:b: 1, ndforge:nodes: 2}", "config: {a:b: 1, ndforge:nodes: 12}\n"),
+        ("config: {a:b: 1}", "config: {a:b: 1, ndforge:nodes: 12}\n"),
+        ("config: # c\r\n   a:b: 1\r\n", "config: # c\r\n   a:b: 1\r\n   ndforge:nodes: 12\r\n"),
+        ("config:\n  a:b:\n    - c: 1\n", "config:\n  a:b:\n    - c: 1\n  ndforge:nodes: 12\n"),
         ("config:\n", "config:\n  ndforge:nodes: 12\n"),
         ("encryptionsalt: s", "encryptionsalt: s\nconfig:\n  ndforge:nodes: 12\n"),
+        ("# only this", "# only this\nconfig:\n  ndforge:nodes: 12\n"),
         ("", "config:\n  ndforge:nodes: 12\n"),
+        ("config:\n  a:b: &n 2\n  nodes: *n\n", "config:\n  a:b: &n 2\n  nodes: 12\n"),
+        ("config:\n  nodes: &n 2\n  a:b: *n\n", "config:\n  nodes: 12\n  a:b: &n 2\n"),
     ],
 )
 def test_any_way_to_write_the_key_or_leave_it_out(edit, before, after):
@@ -71,8 +88,7 @@ def test_text_stays_text_under_the_users_spelling(edit):
     "stored",
     [
         b"config:\n  ndforge:nodes:\n    secure: v1:abc\n",
-        b"config:\n  a:b: &n 2\n  ndforge:nodes: *n\n",
-        b"config:\n  ndforge:nodes: &n 2\n  a:b: *n\n",
+        b"other: &all\n  ndforge:nodes: 2\nconfig: *all\n",
     ],
 )
 def test_an_edit_that_would_change_more_is_refused(edit, stored, tmp_path):

@@ -65,6 +65,7 @@ def test_what_aks_cannot_change_makes_another_pool(change):
         {"maxSurge": "33%"},
         {"labels": {"team": "a"}},
         {"maxPods": "110"},
+        {"MAX-pods": 110, "zone": None},
     ],
 )
 def test_other_changes_and_spellings_keep_the_pool(change):

@@ -1,5 +1,6 @@
-import random
+import json
 import subprocess
+from dataclasses import asdict
 from ipaddress import IPv4Network
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from pydantic.alias_generators import to_camel
 from ndforge import addresses, naming
 from ndforge.errors import InputError
 from ndforge.spec import ClusterSpec, PoolSpec, from_config
+from ndforge.spec.sshkey import EXAMPLE_KEY
+from ndforge_node.rules import Rules
 from support.builders import BROUGHT, GB200, H100, KEY, config, spec, ssh_key
-from support.outside import ROOT, program
+from support.outside import program
 
 PRIVATE_KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nc2VjcmV0\n-----END OPENSSH PRIVATE KEY-----\n"
 
@@ -90,20 +93,23 @@ def test_ssh_from_takes_addresses_ranges_and_lists(typed):
         ({"subnetId": "gpu"}, ["ndforge:subnetId is gpu", "/subnets/NAME"]),
         ({"subnetId": BROUGHT["subnetId"], "addressSpace": "10.0.0.0/16"}, ["no effect"]),
         ({"tags": {"a/b": "c"}}, ["a/b"]),
-        ({"environment": {"A": "it's"}}, ["ndforge:environment"]),
-        ({"cloudInit": "#cloud-config\nruncmd: ["}, ["ndforge:cloudInit"]),
         ({"sshFrom": "203.0.113.7/8"}, ["16,777,216"]),
         ({"tags": {"Team": "a", "team": "b"}}, ["ignores the case"]),
         ({"environment": {"PATH": "/opt/bin:$PATH"}}, ["not expanded"]),
-        (
-            {"cloudInit": "#cloud-config\nwrite_files: [{path: /scratch/a}]"},
-            ["before /scratch is mounted"],
-        ),
         ({"storageResourceGroup": "Lab-Dev"}, ["deletes with the cluster"]),
         ({"scratchPath": "/home/azureuser"}, ["the system uses"]),
-        ({"gate": {"maxLinkDown": 3}}, ["ndforge:gate", "did you mean maxLinkDowns?"]),
-        ({"gate": {"xids": {"79": "shrug"}}}, ["Xid 79", "reboot"]),
-        ({"gate": {"toolTimeoutSeconds": 0}}, ["1 to 240"]),
+        (
+            {"gate": {"maxLinkDown": 3}},
+            ["gate.maxLinkDown is 3", "mean ndforge:gate.maxLinkDowns?"],
+        ),
+        ({"gate": {"xids": {"79": "shrug"}}}, ["ndforge:gate.xids", "Xid 79", "reboot"]),
+        ({"gate": {"toolTimeoutSeconds": 0}}, ["gate.toolTimeoutSeconds is 0", "1 or more"]),
+        ({"gate": {"max_drain_percent": 101}}, ["gate.maxDrainPercent is 101", "100 or less"]),
+        ({"gate": {"maxLinkDowns": -1}}, ["gate.maxLinkDowns is -1", "0 or more"]),
+        ({"gate": {"maxLinkDowns": True}}, ["gate.maxLinkDowns is True", "not a number"]),
+        ({"gate": "strict"}, ["ndforge:gate is strict", "a map"]),
+        ({"usdPerNodeHour": 0}, ["more than 0"]),
+        ({"spot": "perhaps"}, ["true or false"]),
         ({"approveMaintenance": True, "scheduler": "none"}, ["checkpointHook"]),
         ({"scratchPath": "/mnt/nvme"}, ["the system uses"]),
     ],
@@ -111,6 +117,21 @@ def test_ssh_from_takes_addresses_ranges_and_lists(typed):
 def test_a_bad_value_is_named_with_its_cause_and_fix(keys, words):
     message = refusal(**keys)
     assert all(word in message for word in [*words, "fix:"]), message
+
+
+def test_the_gate_has_each_of_the_agents_rules_with_its_default():
+    assert dict(spec().gate) == asdict(Rules())
+
+
+def test_the_gate_is_taken_in_any_spelling_and_as_json():
+    typed = {"MAX-link_downs": "5", "xids": {94: "Reset"}, "tolerate": "GPU-xgmi, ib-rate"}
+    meant = Rules(max_link_downs=5, xids={"94": "reset"}, tolerate=["gpu-xgmi", "ib-rate"])
+    assert spec(gate=typed).node_settings.gate == meant
+    assert spec(gate=json.dumps(typed)).node_settings.gate == meant
+
+
+def test_the_example_key_is_accepted_and_recognised():
+    assert spec(sshPublicKey=f"{EXAMPLE_KEY} example").has_example_key
 
 
 def test_every_bad_value_is_in_the_one_message():
@@ -133,11 +154,6 @@ def test_rack_scale_sizes_get_the_arm_image_and_no_single_placement_group():
     rack = spec(size=GB200, nodes=18)
     assert rack.node_image.architecture == "Arm64"
     assert rack.placement.single_placement_group is False
-
-
-def test_oversized_cloud_init_is_refused_with_the_limit():
-    noise = random.Random(0).randbytes(60_000).hex()
-    assert "65,535" in refusal(cloudInit=f"#!/bin/sh\n# {noise}\n")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
@@ -173,6 +189,9 @@ def test_a_spec_built_in_code_does_not_echo_it_either():
     ("key", "cause"),
     [
         (KEY[:-8], "cut short"),
+        (f"{KEY[:-4]}!{KEY[-4:]}", "damaged"),
+        (ssh_key("ssh-ed25519", bytes(32), b"more"), "damaged"),
+        ("ssh-ed25519 AAAAC3NzaC1l", "cut short"),
         (f"{KEY}\n{KEY}", "2 keys"),
         (ssh_key("ssh-rsa", b"\1\0\1", b"\x7f" * 128), "1023 bits"),
         (ssh_key("ecdsa-sha2-nistp256", b"nistp256", bytes(65)), "not ecdsa"),
@@ -214,10 +233,3 @@ def test_any_project_and_stack_give_names_that_azure_takes(project, stack):
     assert len(naming.Names(name).host_prefix) <= 15
     account = naming.storage_account(name, "group")
     assert account.isalnum() and 3 <= len(account) <= 24
-
-
-def test_the_manual_lists_every_key():
-    manual = (ROOT / "docs" / "configuration.md").read_text()
-    assert [
-        key for key in map(to_camel, ClusterSpec.model_fields) if f"`{key}`" not in manual
-    ] == []

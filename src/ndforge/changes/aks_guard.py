@@ -6,7 +6,6 @@ is created and the old one, which the config no longer describes, is kept until 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ndforge import catalogue, placement
 from ndforge.arm import ids
@@ -14,14 +13,13 @@ from ndforge.arm.ids import ResourceId
 from ndforge.arm.properties import Properties, dig
 from ndforge.changes.aks_request import PARTITIONING_TAG, POOL_TAG, RELEASED_TAG, nodepool_flags
 from ndforge.changes.guard import judge_move
-from ndforge.changes.loss import SCARCE, giving_back
+from ndforge.changes.loss import SCARCE, Resize, giving_back, judge_shrink, open_guard
 from ndforge.naming import Names
+from ndforge.spec.aks import AksPoolSpec, AksSpec
 from ndforge.spec.aks_pool import Pool
+from ndforge.spec.on_change import AKS_CLUSTER, Effect, declared
 from ndforge.words import counted
 from ndforge_node.findings import Finding, Status
-
-if TYPE_CHECKING:
-    from ndforge.spec.aks import AksSpec
 
 SYSTEM_POOL = "system"
 
@@ -52,7 +50,7 @@ class LivePool:
 class Situation:
     """A stack's pools, beside its cluster as Azure has it."""
 
-    spec: "AksSpec"
+    spec: AksSpec
     names: Names
     cluster: Properties | None = None
     generic_works: bool = True  # whether the provider's generic resource can create a pool
@@ -92,7 +90,7 @@ class Situation:
         ]
 
     def carrier(self, name: str, partitioning: str) -> str:
-        """The kind of Pulumi resource for a pool. One that is running keeps its own."""
+        """The kind of Pulumi resource that declares a pool. A running pool keeps its kind."""
         if not partitioning.startswith("mixed"):
             return "AgentPool"
         running = self.ours.get(name)
@@ -100,7 +98,7 @@ class Situation:
         return "Deployment" if by_template else "Resource"
 
     def granted(self, pool: Pool) -> int | None:
-        """A pool that failed lists the nodes that were asked for, which it may never have got."""
+        """The nodes that surely use quota. A failed pool lists nodes that it may never have got."""
         running = self.ours.get(pool.name)
         return (0 if running.state == "Failed" else running.nodes) if running else None
 
@@ -110,7 +108,7 @@ class Situation:
 
 
 def judge_changes(now: Situation) -> Iterator[Finding]:
-    """These hold whatever `preflight` is set to."""
+    """The guard's findings, which apply whatever `preflight` is set to."""
     spec, name = now.spec, now.cluster_id.name
     if spec.aks_cluster_id and now.cluster is None:
         fix = "check ndforge:aksClusterId against `az aks list --query [].id`"
@@ -121,13 +119,13 @@ def judge_changes(now: Situation) -> Iterator[Finding]:
         message = f"it is in {location}, not {spec.region}"
         yield Finding("aks-cluster", Status.FAIL, name, message, f"set ndforge:region: {location}")
     else:
-        yield from judge_move(name, {"region": (location, spec.region)})
+        yield from judge_move(spec, AKS_CLUSTER, now.cluster, name)
     system = None if spec.aks_cluster_id else now.live.get(SYSTEM_POOL)
     if system and system.size.lower() != spec.system_size.lower():
         message = f"it stays on {system.size}: systemSize counts only when the cluster is created"
         yield Finding("system-pool", Status.WARN, name, message, "undo the change")
     if spec.allow_rebuild:
-        yield _open_guard(name, "allowRebuild is set, so `up` gives back every old pool")
+        yield open_guard(name, "allowRebuild", "give back every old pool")
     for pool in spec.gpu_pools:
         if (taken := now.live.get(pool.name)) and pool.name not in now.ours:
             message = (
@@ -135,7 +133,9 @@ def judge_changes(now: Situation) -> Iterator[Finding]:
             )
             fix = "if you changed ndforge:name, undo that; or else give this pool another key"
             yield Finding("pool-taken", Status.FAIL, pool.key, message, fix)
-        yield from _judge_count(pool, now.held(pool) or 0)
+        resize = Resize(now.held(pool) or 0, pool.nodes)
+        fix = f"set its nodes to {resize.running}, or give it allowShrinkTo: {pool.nodes}"
+        yield from judge_shrink(pool.key, resize, pool.allow_shrink_to, fix)
     for old in now.old:
         yield _judge_old(old, now)
     yield from _judge_states(now)
@@ -164,28 +164,6 @@ def judge_subscription(now: Situation, ours: str) -> Iterator[Finding]:
         yield Finding("move", Status.FAIL, "subscription", message, fix)
 
 
-def _open_guard(subject: str, message: str) -> Finding:
-    fix = "remove it after this change"
-    return Finding("guard-open", Status.WARN, subject, f"{message} without asking", fix)
-
-
-def _judge_count(pool: Pool, running: int) -> Iterator[Finding]:
-    allowed = pool.allow_shrink_to
-    if allowed is not None:
-        yield _open_guard(pool.key, f"allowShrinkTo is set, so `up` may shrink it to {allowed}")
-    if pool.nodes >= running:
-        return
-    message = (
-        f"Azure has {counted(running)} and the config says {pool.nodes}: this shrink "
-        f"{giving_back(running - pool.nodes)}; {SCARCE}"
-    )
-    if allowed is not None and allowed <= pool.nodes:
-        yield Finding("shrink", Status.WARN, pool.key, message)
-    else:
-        fix = f"set its nodes to {running}, or give it allowShrinkTo: {pool.nodes}"
-        yield Finding("shrink", Status.FAIL, pool.key, message, fix)
-
-
 def _judge_old(old: LivePool, now: Situation) -> Finding:
     key = old.tags[POOL_TAG]
     new = next((pool for pool in now.spec.gpu_pools if pool.key == key), None)
@@ -204,7 +182,7 @@ def _judge_old(old: LivePool, now: Situation) -> Finding:
         return Finding("old-pool", Status.WARN, key, message, fix)
     message = (
         f"AKS cannot change {_difference(old, new)}, so this needs a new pool, {new.name}, beside "
-        f"{old.name}, and quota for both: {_both(old, new)}"
+        f"{old.name}, and quota for both: {_quota_for_both(old, new)}"
     )
     tight = "Without that quota, first shrink the old layout with allowShrinkTo"
     return Finding("new-pool", Status.WARN, key, message, f"after `up`, {fix}.\n{tight}")
@@ -213,10 +191,11 @@ def _judge_old(old: LivePool, now: Situation) -> Finding:
 def _difference(old: LivePool, new: Pool) -> str:
     pairs = [(old.size, new.size), (old.partitioning, new.partitioning)]
     changes = [f"{before} to {after}" for before, after in pairs if before.lower() != after.lower()]
-    return " and ".join(changes) or "a pool's zone, subnet, driver, maxPods or osDiskGb"
+    keys = ", ".join(key for key, _ in declared(AksPoolSpec, Effect.NEW_POOL))
+    return " and ".join(changes) or f"any of a pool's {keys}"
 
 
-def _both(old: LivePool, new: Pool) -> str:
+def _quota_for_both(old: LivePool, new: Pool) -> str:
     size = catalogue.decode(old.size)
     before, after = old.nodes * (size.vcpus if size else 0), new.nodes * new.vcpus
     return f"{before} + {after} = {before + after} vCPUs"

@@ -5,87 +5,65 @@ cannot change. So both are caught here, against Azure's own view and not against
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+from pydantic.alias_generators import to_snake
 
 from ndforge.arm.properties import Properties, dig
-from ndforge.catalogue.images import MarketplaceImage
-from ndforge.changes.loss import SCARCE, capacity, giving_back
-from ndforge.spec import HeadSpec, PoolSpec, SiteSpec
+from ndforge.changes.loss import SCARCE, Resize, capacity, giving_back, judge_shrink, open_guard
+from ndforge.spec import BaseSpec, ClusterSpec, HeadSpec, PoolSpec, SiteSpec
+from ndforge.spec.on_change import HEAD, NODES, PROFILE, Effect, declared
 from ndforge.spec.site_values import AZURE_FILES
 from ndforge_node.findings import Finding, Status
 
-_PROFILE = "virtualMachineProfile"
-_IMAGE = f"{_PROFILE}.storageProfile.imageReference"
 SUBNET_PATH = (
-    f"{_PROFILE}.networkProfile.networkInterfaceConfigurations[0].ipConfigurations[0].subnet.id"
+    f"{PROFILE}.networkProfile.networkInterfaceConfigurations[0].ipConfigurations[0].subnet.id"
 )
 _SITE_TAG = "ndforge-site"
 
 
 @dataclass(frozen=True)
-class Fixed:
-    """A property that Azure settles at creation, and the config key that sets it."""
+class Setting:
+    """A property of an Azure resource, the config key that sets it, and the config's value."""
 
     key: str
     path: str
     wanted: str | None
-    default: str | None = None
+    azure_default: str | None
 
     def change_from(self, live: Properties) -> str | None:
-        running = dig(live, self.path) or self.default
+        running = dig(live, self.path) or self.azure_default
         if str(running).strip().lower() == str(self.wanted).lower():
             return None
         return f"{self.key} changes from {_brief(running)} to {_brief(self.wanted)}"
 
 
-def fixed_in_pool(spec: PoolSpec) -> list[Fixed]:
-    image = spec.node_image
-    listed = image if isinstance(image, MarketplaceImage) else None
-    return [
-        Fixed("size", "sku.name", spec.size),
-        Fixed("zone", "zones[0]", spec.zone),
-        Fixed("adminUsername", f"{_PROFILE}.osProfile.adminUsername", spec.admin_username),
-        Fixed("spot", f"{_PROFILE}.priority", "Spot" if spec.spot else "Regular", "Regular"),
-        Fixed(
-            "spotEviction", f"{_PROFILE}.evictionPolicy", spec.spot_eviction if spec.spot else None
-        ),
-        Fixed("image", f"{_IMAGE}.publisher", listed.publisher if listed else None),
-        Fixed("image", f"{_IMAGE}.offer", listed.offer if listed else None),
-        Fixed("image", f"{_IMAGE}.sku", listed.sku if listed else None),
-        Fixed("imagePlan", "plan.name", listed.sku if listed and spec.image_plan else None),
-        *_fixed_in_site(spec),
-    ]
+def settings(spec: BaseSpec, resource: str, effect: Effect) -> list[Setting]:
+    """The properties of this kind of resource whose keys declare this effect.
+
+    A spec that lacks a key wants its property unset: a plain pool has no scheduler, for example.
+    """
+    found = []
+    for key, change in declared(ClusterSpec, effect):
+        if change.resource == resource and change.value:
+            value = change.value(spec) if hasattr(spec, to_snake(key)) else None
+            wanted = None if value is None else str(value)
+            found.append(Setting(key, change.path, wanted, change.azure_default))
+    return found
 
 
-def fixed_in_head(spec: HeadSpec) -> list[Fixed]:
-    key_path = "osProfile.linuxConfiguration.ssh.publicKeys[0].keyData"
-    size = version = None
-    if isinstance(spec, SiteSpec) and spec.runs_slurm:
-        size, version = spec.size, spec.slurm_version
-    return [
-        Fixed("adminUsername", "osProfile.adminUsername", spec.admin_username),
-        Fixed("sshPublicKey", key_path, spec.ssh_public_key),
-        *_fixed_in_site(spec),
-        # The controller must describe the nodes' GPUs, and be no older than their Slurm.
-        Fixed("size", "tags.ndforge-node-size", size),
-        Fixed("slurmVersion", "tags.ndforge-slurm-version", version),
-    ]
+def fixed_in_pool(spec: PoolSpec) -> list[Setting]:
+    return settings(spec, NODES, Effect.REBUILDS_NODES)
 
 
-def _fixed_in_site(spec: HeadSpec | PoolSpec) -> list[Fixed]:
-    """A machine learns these on its first boot, and all machines must agree on them."""
-    chosen = dict.fromkeys(["scheduler", "home"], "none")
-    if isinstance(spec, SiteSpec):
-        chosen = {"scheduler": spec.scheduler, "home": spec.home_kind}
-    return [
-        Fixed(key, f"tags.ndforge-{key}", None if value == "none" else value)
-        for key, value in chosen.items()
-    ]
+def fixed_in_head(spec: HeadSpec) -> list[Setting]:
+    return settings(spec, HEAD, Effect.REBUILDS_HEAD)
 
 
-def as_tags(fixed: list[Fixed]) -> dict[str, str]:
-    """Those that Azure has no property for are recorded in the machine's tags."""
+def as_tags(fixed: list[Setting]) -> dict[str, str]:
+    """The tags that record the settings for which Azure has no property."""
     tagged = (each for each in fixed if each.path.startswith("tags."))
     return {each.path.removeprefix("tags."): each.wanted for each in tagged if each.wanted}
 
@@ -94,46 +72,33 @@ def site_tag(spec: PoolSpec) -> dict[str, str]:
     """A digest of the users and Lustre mounts, by which the next `up` sees that they change."""
     if not (isinstance(spec, SiteSpec) and (spec.users or spec.lustre)):
         return {}
-    content = spec.model_dump_json(include={"users", "lustre"})
+    # Running scale sets hold a digest of exactly this text.
+    users = [asdict(user.account) for user in spec.users]
+    content = json.dumps({"users": users, "lustre": spec.lustre}, separators=(",", ":"))
     return {_SITE_TAG: hashlib.sha256(content.encode()).hexdigest()[:12]}
 
 
-def changes(fixed: list[Fixed], live: Properties | None) -> list[str]:
+def changes(fixed: list[Setting], live: Properties | None) -> list[str]:
     found = (field.change_from(live) for field in fixed) if live else ()
     return [change for change in found if change]
 
 
 def judge_pool(spec: PoolSpec, live: Properties | None, name: str) -> Iterator[Finding]:
-    for key, value, loss in [
-        ("allowRebuild", spec.allow_rebuild or None, "replace every node"),
-        ("allowShrinkTo", spec.allow_shrink_to, f"shrink to {spec.allow_shrink_to} nodes"),
-    ]:
-        if value is not None:
-            message = f"{key} is set, so `up` may {loss} without asking"
-            yield Finding("guard-open", Status.WARN, name, message, "remove it after this change")
-    if not live:
-        return
     running = capacity(live)
-    yield from judge_move(name, {"region": (live.get("location"), spec.region)})
-    if rebuild := changes(fixed_in_pool(spec), live):
-        loss = f"{giving_back(running)}; {SCARCE}"
-        yield _rebuild(name, rebuild, loss, allowed=spec.allow_rebuild)
-    yield from _judge_site(spec, live, name)
-    if spec.nodes < running:
-        message = (
-            f"Azure has {running} nodes and the config says {spec.nodes}: this shrink "
-            f"{giving_back(running - spec.nodes)}; {SCARCE}"
-        )
-        if spec.allow_shrink_to is not None and spec.allow_shrink_to <= spec.nodes:
-            yield Finding("shrink", Status.WARN, name, message)
-        else:
-            fix = (
-                f"to keep them, set ndforge:nodes to {running} (the count drifts when the scale "
-                "set is resized outside Pulumi); to shrink, "
-                f"run `ndforge resize {spec.nodes}`, which takes idle nodes, or "
-                f"set ndforge:allowShrinkTo: {spec.nodes}"
-            )
-            yield Finding("shrink", Status.FAIL, name, message, fix)
+    if spec.allow_rebuild:
+        yield open_guard(name, "allowRebuild", "replace every node")
+    if live:
+        yield from judge_move(spec, NODES, live, name)
+        if rebuild := changes(fixed_in_pool(spec), live):
+            loss = f"{giving_back(running)}; {SCARCE}"
+            yield _rebuild(name, rebuild, loss, allowed=spec.allow_rebuild)
+        yield from _judge_site(spec, live, name)
+    fix = (
+        f"to keep them, set ndforge:nodes to {running} (the count drifts when the scale set is "
+        f"resized outside Pulumi); to shrink, run `ndforge resize {spec.nodes}`, which takes idle "
+        f"nodes, or set ndforge:allowShrinkTo: {spec.nodes}"
+    )
+    yield from judge_shrink(name, Resize(running, spec.nodes), spec.allow_shrink_to, fix)
 
 
 def _judge_site(spec: PoolSpec, live: Properties, name: str) -> Iterator[Finding]:
@@ -156,10 +121,13 @@ def judge_head(spec: HeadSpec, live: Properties | None, name: str) -> Iterator[F
         yield _rebuild(name, rebuild, loss, allowed=spec.allow_rebuild)
 
 
-def judge_move(name: str, places: Mapping[str, tuple[str | None, str]]) -> Iterator[Finding]:
-    """`places` gives each key's running and wanted value. No setting allows these changes."""
-    for key, (running, wanted) in places.items():
-        if running and running.replace(" ", "").lower() != wanted.lower():
+def judge_move(
+    spec: BaseSpec, resource: str, live: Properties | None, name: str
+) -> Iterator[Finding]:
+    """No setting allows these changes."""
+    for setting in settings(spec, resource, Effect.CANNOT_MOVE):
+        key, running, wanted = setting.key, dig(live, setting.path), str(setting.wanted)
+        if running and running.replace(" ", "").lower() != wanted.lower():  # as in "East US"
             yield Finding(
                 "move",
                 Status.FAIL,

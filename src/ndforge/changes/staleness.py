@@ -2,20 +2,19 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from ndforge.catalogue.images import CustomImage
+from ndforge.changes import guard
+from ndforge.changes.impact import FIRST_BOOT_KEYS
 from ndforge.control.inventory import Inventory, Node
+from ndforge.control.probe import Reading
 from ndforge.machine.cloud_config import ENVIRONMENT_FILE, PROFILE_FILE
 from ndforge.machine.manifest import Manifest
-from ndforge.operate.health.probe import Reading
+from ndforge.spec import ClusterSpec
+from ndforge.spec.on_change import NODES, Effect
 from ndforge_node.site import SITE_FILE
 
-if TYPE_CHECKING:
-    from ndforge.spec import ClusterSpec
-
 _LATEST = "latest"
-_PARTS = {
+_FILE_CONTENTS = {
     str(SITE_FILE): "users and shares",
     ENVIRONMENT_FILE: "environment",
     PROFILE_FILE: "environment",
@@ -24,7 +23,7 @@ _PARTS = {
 
 @dataclass(frozen=True)
 class Manifests:
-    """None where Azure has none, as after a deployment by other means."""
+    """What was last deployed. Each is None if Azure has none, as ndforge did not deploy it."""
 
     node: Manifest | None
     head: Manifest | None
@@ -39,11 +38,10 @@ class Manifests:
         return {path for each in (self.node, self.head) if each for path in each.files}
 
 
-def disk_differs(spec: "ClusterSpec", inventory: Inventory) -> bool:
-    """Whether the config's image or OS disk is not the scale set's."""
-    image = spec.node_image
-    wanted = image.id if isinstance(image, CustomImage) else image.version
-    return (wanted.lower(), spec.os_disk_gb) != (inventory.image.lower(), inventory.os_disk_gb)
+def disk_differs(spec: ClusterSpec, inventory: Inventory) -> bool:
+    """Whether the config differs from the scale set in a property that needs a reimage."""
+    on_disk = guard.settings(spec, NODES, Effect.NEEDS_REIMAGE)
+    return bool(guard.changes(on_disk, inventory.scale_set))
 
 
 def needs_sync(reading: Reading, manifest: Manifest) -> list[str]:
@@ -53,9 +51,12 @@ def needs_sync(reading: Reading, manifest: Manifest) -> list[str]:
         for path, text in manifest.files.items()
         if reading.digests.get(path) != hashlib.sha256(text.encode()).hexdigest()
     ]
-    parts = ["agent"] * (reading.agent != manifest.agent)
-    parts += sorted({_PARTS.get(path, "settings") for path in differing})
-    return parts or ["an unfinished sync"] * reading.sync_is_unfinished
+    parts = sorted({_FILE_CONTENTS.get(path, "settings") for path in differing})
+    if reading.agent != manifest.agent:
+        parts.insert(0, "agent")
+    if reading.sync_is_unfinished and not parts:
+        parts.append("an unfinished sync")
+    return parts
 
 
 def needs_reimage(
@@ -67,12 +68,12 @@ def needs_reimage(
     if node.os_disk_gb and inventory.os_disk_gb and node.os_disk_gb != inventory.os_disk_gb:
         parts.append("OS disk")
     if manifest and reading.reached and reading.first_boot != manifest.first_boot:
-        parts.append("cloudInit or scratchPath")
+        parts.append(FIRST_BOOT_KEYS)
     return parts
 
 
 def newest_image(inventory: Inventory) -> str:
-    """Azure resolves `latest` anew for each node, so the newest that any has stands for it."""
+    """Azure resolves `latest` anew for each node, so it counts as the newest that any node has."""
     if inventory.image.lower() != _LATEST:
         return inventory.image
     return max((node.image for node in inventory.nodes), key=_numbers, default=_LATEST)

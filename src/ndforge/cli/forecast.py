@@ -7,11 +7,12 @@ from pulumi.automation import EngineEvent, StepEventMetadata
 
 from ndforge.changes import impact
 from ndforge.changes.loss import capacity
+from ndforge.changes.step import Step
 from ndforge.cli.stacks import decrypted_config
 from ndforge.cli.terminal import say
 from ndforge.engine.project import Project
 from ndforge.engine.stack import PulumiError, RunOptions, Stack
-from ndforge.engine.steps import Step, steps_in
+from ndforge.engine.steps import steps_in
 from ndforge.errors import NdforgeError
 from ndforge.naming import Names
 from ndforge.placement import CLUSTER_TAG
@@ -27,8 +28,8 @@ class Forecast:
         options: RunOptions,
     ) -> None:
         steps = steps_in(planned)
-        if urns := impact.worth_a_second_look(steps):
-            known = _second_look(stack, urns, refresh=options.refresh)
+        if urns := impact.machines_to_preview_again(steps):
+            known = _preview_again(stack, urns, refresh=options.refresh)
             steps = [known.get(step.urn, step) for step in steps]
         pools = [step for step in steps if step.is_pool and step.old]
         config = decrypted_config(project, name) if pools else {}
@@ -40,7 +41,7 @@ class Forecast:
         return [effect.words for effect in impact.left_to_do(steps_in(done), self._live)]
 
 
-def _second_look(stack: Stack, urns: Sequence[str], *, refresh: bool) -> dict[str, Step]:
+def _preview_again(stack: Stack, urns: Sequence[str], *, refresh: bool) -> dict[str, Step]:
     events: list[EngineEvent] = []
     try:
         stack.preview_only(urns, events.append, refresh=refresh)

@@ -15,10 +15,10 @@ from ndforge.engine.project import Project, is_secret, short_name
 from ndforge.errors import InputError
 from ndforge.machine import payload
 from ndforge.spec import NAMESPACE, ClusterSpec, aks_from_config, from_config, is_aks
+from ndforge.spec.aks import AksSpec
 
 if TYPE_CHECKING:
     from ndforge.engine.stack import Stack
-    from ndforge.spec.aks import AksSpec
 
 
 def spec_of(project: Project, stack: str, config: Mapping[str, Any]) -> ClusterSpec:
@@ -27,11 +27,11 @@ def spec_of(project: Project, stack: str, config: Mapping[str, Any]) -> ClusterS
     return spec
 
 
-def aks_spec_of(project: Project, stack: str, config: Mapping[str, Any]) -> "AksSpec":
+def aks_spec_of(project: Project, stack: str, config: Mapping[str, Any]) -> AksSpec:
     return aks_from_config(config, project=project.name, stack=short_name(stack))
 
 
-def open_aks(stack: str | None) -> "AksSpec":
+def open_aks(stack: str | None) -> AksSpec:
     """The pools of the stack that a command names, in the project around the current folder."""
     project = Project.find(Path.cwd())
     name = project.choose_stack(stack)
@@ -40,7 +40,8 @@ def open_aks(stack: str | None) -> "AksSpec":
 
 def check_config(project: Project, stack: str) -> None:
     """Refuse bad config at once, before Pulumi starts or a stack is created."""
-    project.refuse_mangled_numbers(stack, [f"{NAMESPACE}:tags", f"{NAMESPACE}:environment"])
+    text_maps = ("tags", "environment", "slurmConf")
+    project.refuse_mangled_numbers(stack, [f"{NAMESPACE}:{key}" for key in text_maps])
     config = project.config(stack)
     ours = [value for key, value in config.items() if key.startswith(f"{NAMESPACE}:")]
     if ours and not is_secret(ours) and "environment" not in project.stack_settings(stack):

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ndforge import naming, scaffold
-from ndforge.engine.project import Project, find_root, is_secret
+from ndforge.engine.project import Project, find_root, is_secret, load_yaml
 from ndforge.errors import InputError
 from ndforge.spec import NAMESPACE, sshkey
-from ndforge.textfiles import read_text
 
 _USUAL_KEYS = ("~/.ssh/id_ed25519.pub", "~/.ssh/id_rsa.pub")
 
@@ -54,9 +53,8 @@ class NewStack:
         if self.project is None:
             scaffold.write_project(self.root, self.project_name, config, self.name)
             return Project.find(self.root).stack_files()[self.name]
-        text = scaffold.stack_text(config)
         if taken := self.project.stack_files().get(self.name):
-            if read_text(taken) == text:
+            if load_yaml(taken).get("config") == config:
                 return taken
             raise InputError(
                 f"{taken} is there already, with other settings",
@@ -66,7 +64,7 @@ class NewStack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x", encoding="utf-8") as file:
-                file.write(text)
+                file.write(scaffold.stack_text(config))
         except OSError as error:
             raise InputError(
                 f"cannot write {path}: {error.strerror}", fix="make its folder writable"

@@ -1,110 +1,66 @@
-"""Set one key in a stack's config file, and leave every other byte as the user saved it."""
+"""Set one key in a stack's config file, and keep its comments, quoting and other values."""
 
-import codecs
+import io
 import json
 import os
 import re
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from ndforge.engine.project import Project, load_yaml, short_name
+from ndforge.engine.project import Project, is_secret, load_yaml, short_name
 from ndforge.errors import InputError
+from ndforge.scaffold import stack_yaml
+from ndforge.spec.fields import plain_key
+from ndforge.textfiles import encoding_of, read_text
+
+# ruamel would drop the comments above a `---`, so these first lines are kept aside.
+_HEADER = re.compile(r"(?:[ \t]*(?:#.*)?\n)*(?:---(?:[ \t]+#.*| *)\n)?")
 
 
 def set_key(project: Project, stack: str, key: str, value: int | str) -> None:
-    """`key` has its namespace, as in `ndforge:nodes`. Any spelling of it in the file is kept."""
+    """`key` has its namespace, as in `ndforge:nodes`. The file's own spelling of it is kept."""
     path = project.stack_files()[short_name(stack)]
     settings = load_yaml(path)
     config = settings.get("config") or {}
     # Pulumi files a bare key under the project's name.
-    spelt = next((k for k in config if _plain(key) in map(_plain, (k, f"{project.name}:{k}"))), key)
+    spellings = {
+        plain_key(full): each for each in config for full in (each, f"{project.name}:{each}")
+    }
+    spelt = spellings.get(plain_key(key), key)
     if str(config.get(spelt)) == str(value):
         return
-    stored = path.read_bytes()
-    mark, encoding = _encoding(stored)
-    text = _edited(stored[len(mark) :].decode(encoding), spelt, value)
-    if not _reads_as(text, settings | {"config": config | {spelt: value}}, spelt):
+    text = _edited(read_text(path), spelt, value)
+    expected = settings | {"config": config | {spelt: value}}
+    if is_secret(config.get(spelt)) or YAML(typ="safe", pure=True).load(text) != expected:
         raise InputError(
             f"{key} in {path} is a secret, or shared through a YAML anchor, so it cannot be set",
             fix=f"write it as a plain line, such as `{key}: {json.dumps(value)}`",
         )
-    _replace(path.resolve(), mark + text.encode(encoding))
-
-
-def _plain(key: object) -> str:
-    return re.sub(r"[-_]", "", str(key).lower())
-
-
-def _encoding(stored: bytes) -> tuple[bytes, str]:
-    """The byte-order mark and the encoding, told apart as `textfiles.decode` does."""
-    marks = {
-        codecs.BOM_UTF8: "utf-8",
-        codecs.BOM_UTF16_LE: "utf-16-le",
-        codecs.BOM_UTF16_BE: "utf-16-be",
-    }
-    for mark, encoding in marks.items():
-        if stored.startswith(mark):
-            return mark, encoding
-    if b"\0" in stored[:2]:
-        return b"", "utf-16-be" if stored[0] == 0 else "utf-16-le"
-    try:
-        stored.decode()
-    except UnicodeDecodeError:
-        return b"", "cp1252"
-    return b"", "utf-8"
+    stored = path.read_bytes()
+    encoding = encoding_of(stored)
+    ending = "\r\n" if "\r\n" in stored.decode(encoding) else "\n"
+    _replace(path.resolve(), text.replace("\n", ending).encode(encoding))
 
 
 def _edited(text: str, key: str, value: int | str) -> str:
-    ending = next(iter(re.findall(r"\r\n|\r|\n", text)), "\n")
+    if text and not text.endswith("\n"):
+        text += "\n"
+    body = _HEADER.sub("", text, count=1)
+    yaml = stack_yaml()
+    settings = yaml.load(body) or CommentedMap()
+    config = settings["config"] = settings.get("config") or CommentedMap()
+    if config and not config.fa.flow_style():
+        yaml.indent(mapping=config.lc.col)
     # Text is always quoted, as Pulumi would turn the version 22.10 into the number 22.1.
-    line = f"{key}: {json.dumps(value)}"
-    heading, config = _pair(YAML(typ="safe", pure=True).compose(text), "config")
-    if heading is None:
-        start = text if text.endswith(ending) or not text else text + ending
-        return f"{start}config:{ending}  {line}{ending}"
-    name, old = _pair(config, key)
-    if name is not None and old is not None:
-        return _with_value(text, name, old, value)
-    if isinstance(config, MappingNode) and config.flow_style:
-        at = text.index("{", config.start_mark.index) + 1
-        return f"{text[:at]}{line}{', ' if config.value else ''}{text[at:]}"
-    indent = config.value[0][0].start_mark.column if isinstance(config, MappingNode) else 2
-    at = heading.end_mark.index + len(re.split(r"[\r\n]", text[heading.end_mark.index :])[0])
-    return f"{text[:at]}{ending}{' ' * indent}{line}{text[at:]}"
-
-
-def _with_value(text: str, name: Node, old: Node, value: int | str) -> str:
-    if not isinstance(old, ScalarNode):
-        return text
-    if not old.value and not old.style:
-        at = text.index(":", name.end_mark.index) + 1
-        return f"{text[:at]} {json.dumps(value)}{text[at:]}"
-    quoted = {"'": "'{}'".format(str(value).replace("'", "''")), '"': json.dumps(str(value))}
-    written = text[old.start_mark.index : old.end_mark.index]
-    after = old.start_mark.index + len(written.rstrip())  # a block scalar ends with its line
-    return text[: old.start_mark.index] + quoted.get(old.style, json.dumps(value)) + text[after:]
-
-
-def _pair(mapping: Node | None, key: str) -> tuple[Node | None, Node | None]:
-    pairs = mapping.value if isinstance(mapping, MappingNode) else ()
-    return next(((name, value) for name, value in pairs if name.value == key), (None, None))
-
-
-def _reads_as(text: str, expected: dict[str, Any], key: str) -> bool:
-    """The proof that the edit changed this one value and nothing else."""
-    try:
-        found = YAML(typ="safe", pure=True).load(text)
-        wanted = expected["config"][key]
-        same = str(found["config"][key]) == str(wanted)
-        return same and found | {"config": found["config"] | {key: wanted}} == expected
-    except (YAMLError, KeyError, TypeError):
-        return False
+    config[key] = DoubleQuotedScalarString(value) if isinstance(value, str) else value
+    edited = io.StringIO()
+    yaml.dump(settings, edited)
+    return text.removesuffix(body) + edited.getvalue()
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -1,15 +1,10 @@
-"""What Pulumi plans or does to each resource, as plain facts."""
+"""Turn Pulumi's events into the steps that the impact is judged on."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, Literal
 
 from pulumi.automation import OpType, StepEventMetadata
-from pulumi.runtime.rpc import UNKNOWN
 
-from ndforge.arm.properties import Properties, dig
-
-Action = Literal["same", "create", "update", "replace", "delete"]
+from ndforge.changes.step import Action, Step
 
 _ACTIONS: dict[OpType, Action] = {
     OpType.SAME: "same",
@@ -20,55 +15,6 @@ _ACTIONS: dict[OpType, Action] = {
     OpType.DELETE: "delete",
     OpType.DELETE_REPLACED: "delete",
 }
-
-
-@dataclass(frozen=True)
-class Step:
-    action: Action
-    urn: str
-    old: Properties = field(default_factory=dict)  # the inputs, as the state has them
-    new: Properties = field(default_factory=dict)
-    paths: tuple[str, ...] = ()  # of the inputs that differ
-
-    @property
-    def kind(self) -> str:
-        return self.urn.split("::")[2].rpartition(":")[2]
-
-    @property
-    def label(self) -> str:
-        return f"{self.kind} {self.urn.rpartition('::')[2]}"
-
-    @property
-    def is_pool(self) -> bool:
-        return self.kind == "VirtualMachineScaleSet" and "ndforge:index:GpuPool$" in self.urn
-
-    @property
-    def is_aks_pool(self) -> bool:
-        return "ndforge:index:AksGpuPools$" in self.urn
-
-    @property
-    def is_head(self) -> bool:
-        return self.kind == "VirtualMachine" and self.belongs_to_head
-
-    @property
-    def belongs_to_head(self) -> bool:
-        return "ndforge:index:HeadNode$" in self.urn
-
-    def values(self, path: str) -> tuple[Any, Any]:
-        return dig(self.old, path), dig(self.new, path)
-
-    def touches(self, prefix: str) -> bool:
-        return any(_is_within(path, prefix) for path in self.paths)
-
-    def beyond(self, *prefixes: str) -> list[str]:
-        """What else changes. A provider that names no path may be changing anything."""
-        paths = self.paths or ("its inputs",)
-        return [path for path in paths if not any(_is_within(path, each) for each in prefixes)]
-
-
-def is_known(value: object) -> bool:
-    """A preview has a marker for what is not known yet, and an object for a secret."""
-    return value != UNKNOWN and not isinstance(value, dict)
 
 
 def steps_in(events: Iterable[StepEventMetadata]) -> list[Step]:
@@ -89,7 +35,3 @@ def steps_in(events: Iterable[StepEventMetadata]) -> list[Step]:
         for step in steps.values()
         if step.action != "delete" or ("replace", step.urn) not in steps
     ]
-
-
-def _is_within(path: str, prefix: str) -> bool:
-    return path == prefix or path.startswith((f"{prefix}.", f"{prefix}["))

@@ -46,20 +46,15 @@ def read_running(spec: ClusterSpec, names: naming.Names, read: Reader) -> Runnin
 
 
 def judge_changes(spec: ClusterSpec, names: naming.Names, running: Running) -> Iterator[Finding]:
-    """These hold whatever `preflight` is set to."""
+    """The guard's findings, which apply whatever `preflight` is set to."""
     yield from guard.judge_pool(spec, running.scale_set, names.scale_set)
     yield from guard.judge_head(spec, running.head, names.head)
     running_subnet = dig(running.scale_set, guard.SUBNET_PATH)
     own_subnet = f"/{names.virtual_network}/subnets/{naming.SUBNET}"
     is_ours = str(running_subnet).lower().endswith(own_subnet)
-    places = {
-        "subnetId": ("none" if is_ours else running_subnet, spec.subnet_id or "none"),
-        "addressSpace": (
-            dig(running.network, "addressSpace.addressPrefixes[0]"),
-            str(spec.address_space),
-        ),
-    }
-    yield from guard.judge_move(names.cluster, places)
+    subnet = {"id": "none" if is_ours else running_subnet}
+    yield from guard.judge_move(spec, "Subnet", subnet, names.cluster)
+    yield from guard.judge_move(spec, "VirtualNetwork", running.network, names.cluster)
 
 
 def plan_for(spec: ClusterSpec, running: Running) -> Plan:
@@ -94,9 +89,9 @@ def judge_azure(
 ) -> list[Finding]:
     """Whether Azure would grant what the spec asks for beyond what is running."""
     plan = plan_for(spec, running)
-    setting = Question(azure, lambda: list(_judge_setting(spec, names, running, azure)))
+    question = Question(azure, lambda: list(_judge_rights_and_network(spec, names, running, azure)))
     [facts] = gather(azure, [spec.region], plan.concerns)
-    return [*judge(plan, facts), *_answered(setting)]
+    return [*judge(plan, facts), *_answered(question)]
 
 
 def survey(spec: ClusterSpec, azure: "ArmClient") -> tuple[Running, list[Finding]]:
@@ -105,8 +100,8 @@ def survey(spec: ClusterSpec, azure: "ArmClient") -> tuple[Running, list[Finding
     running = Question(azure, lambda: read_running(spec, names, azure.read)).answer()
     if isinstance(running, ArmError):
         return Running(), [unread("what the cluster holds already", running)]
-    setting = Question(azure, lambda: list(_judge_setting(spec, names, running, azure)))
-    return running, [*judge_changes(spec, names, running), *_answered(setting)]
+    question = Question(azure, lambda: list(_judge_rights_and_network(spec, names, running, azure)))
+    return running, [*judge_changes(spec, names, running), *_answered(question)]
 
 
 def blocking(findings: list[Finding], plan: Plan) -> list[Finding]:
@@ -115,12 +110,12 @@ def blocking(findings: list[Finding], plan: Plan) -> list[Finding]:
     return [finding for finding in findings if finding.status in stops]
 
 
-def _answered(setting: Question[list[Finding]]) -> list[Finding]:
-    answer = setting.answer()
+def _answered(question: Question[list[Finding]]) -> list[Finding]:
+    answer = question.answer()
     return [unread("the subnet and rights", answer)] if isinstance(answer, ArmError) else answer
 
 
-def _judge_setting(
+def _judge_rights_and_network(
     spec: ClusterSpec, names: naming.Names, running: Running, azure: "ArmClient"
 ) -> Iterator[Finding]:
     # The head is created after the roles, so once it runs they are assigned.

@@ -5,7 +5,7 @@ from functools import cached_property
 from ipaddress import IPv4Network
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ndforge import addresses, catalogue, placement, values
 from ndforge.arm import ids
@@ -14,7 +14,27 @@ from ndforge.catalogue.mig.layouts import Layout
 from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.errors import InputError
 from ndforge.spec.aks_pool import DEFAULT_MAX_PODS, DEFAULT_OS_DISK_GB, MAX_KEY, Kind, Pool
-from ndforge.spec.models import ANY_CASE, BaseSpec, ConflictError, Count, GroupName
+from ndforge.spec.fields import (
+    ANY_CASE,
+    ConflictError,
+    Count,
+    GroupName,
+    Integer,
+    NestedModel,
+    PreflightMode,
+    Zone,
+    id_of,
+)
+from ndforge.spec.models import BaseSpec
+from ndforge.spec.on_change import (
+    AKS_CLUSTER,
+    AKS_POOL,
+    CANNOT_MOVE,
+    NEW_POOL,
+    NOTHING,
+    Effect,
+    OnChange,
+)
 
 _LABEL_PART = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 _RESERVED_LABELS = re.compile(
@@ -74,29 +94,31 @@ def _listed(given: object) -> object:
     return ",".join(map(str, given)) if isinstance(given, list | tuple) else given
 
 
-class AksPoolSpec(BaseModel):
-    """Whole GPUs; or with `mig`, one profile on every GPU, or a mixed layout."""
+class AksPoolSpec(NestedModel):
+    """A pool of whole GPUs. With `mig`, each GPU is cut into one profile or a mixed layout."""
 
-    model_config = BaseSpec.model_config
-
-    size: Annotated[str, AfterValidator(_size)]
-    nodes: Annotated[Count, Field(ge=0, le=aks.MOST_POOL_NODES)]
-    mig: Annotated[str | None, BeforeValidator(_listed)] = None
-    strategy: Annotated[Literal["single", "mixed"], ANY_CASE] | None = None
-    fabric: bool | None = None
-    zone: Annotated[str | None, BeforeValidator(values.zone)] = None
-    subnet_id: (
-        Annotated[str, AfterValidator(lambda v: values.resource_id(v, ids.SUBNET))] | None
-    ) = None
-    driver: Annotated[Literal["install", "none"], ANY_CASE] | None = None
-    gpus: Annotated[Count, Field(ge=1, le=16)] | None = None
-    max_pods: Annotated[Count, Field(ge=aks.LEAST_MAX_PODS, le=aks.MOST_MAX_PODS)] = (
+    size: Annotated[str, AfterValidator(_size), NEW_POOL]
+    nodes: Annotated[
+        Count, Field(le=aks.MOST_POOL_NODES), OnChange(Effect.RESIZES, AKS_POOL, "count")
+    ]
+    mig: Annotated[str | None, BeforeValidator(_listed), NEW_POOL] = None
+    strategy: Annotated[Annotated[Literal["single", "mixed"], ANY_CASE] | None, NEW_POOL] = None
+    fabric: Annotated[bool | None, NOTHING] = None
+    zone: Annotated[Zone, NEW_POOL] = None
+    subnet_id: Annotated[Annotated[str, id_of(ids.SUBNET)] | None, NEW_POOL] = None
+    driver: Annotated[Annotated[Literal["install", "none"], ANY_CASE] | None, NEW_POOL] = None
+    gpus: Annotated[Annotated[Integer, Field(ge=1, le=16)] | None, NOTHING] = None
+    max_pods: Annotated[Integer, Field(ge=aks.LEAST_MAX_PODS, le=aks.MOST_MAX_PODS), NEW_POOL] = (
         DEFAULT_MAX_PODS
     )
-    os_disk_gb: Annotated[Count, Field(ge=64, le=2048)] = DEFAULT_OS_DISK_GB
-    max_surge: Annotated[str, BeforeValidator(_surge)] = "1"
-    labels: Annotated[dict[str, str], BeforeValidator(_labels)] = {}
-    allow_shrink_to: Annotated[Count, Field(ge=0)] | None = None
+    os_disk_gb: Annotated[Integer, Field(ge=64, le=2048), NEW_POOL] = DEFAULT_OS_DISK_GB
+    max_surge: Annotated[
+        str, BeforeValidator(_surge), OnChange(Effect.IN_PLACE, AKS_POOL, "upgradeSettings")
+    ] = "1"
+    labels: Annotated[
+        dict[str, str], BeforeValidator(_labels), OnChange(Effect.IN_PLACE, AKS_POOL, "nodeLabels")
+    ] = Field(default={})
+    allow_shrink_to: Annotated[Count | None, NOTHING] = None
 
     def pool(self, key: str) -> Pool:
         known, decoded = catalogue.find(self.size), catalogue.decode(self.size)
@@ -211,25 +233,33 @@ def _pools(given: object) -> Any:
 class AksSpec(BaseSpec):
     """The pools, in the cluster that `aks_cluster_id` names or else in a new one."""
 
-    pools: Annotated[dict[str, AksPoolSpec], BeforeValidator(_pools)]
-    aks_cluster_id: (
-        Annotated[str, AfterValidator(lambda given: values.resource_id(given, ids.AKS_CLUSTER))]
-        | None
-    ) = None
-    resource_group: GroupName | None = None
-    system_size: Annotated[str, BeforeValidator(values.head_size)] = "Standard_D4ds_v5"
-    api_from: Annotated[tuple[IPv4Network, ...], BeforeValidator(_public_ranges)] = ()
-    allow_rebuild: bool = False
-    preflight: Annotated[
-        Literal["enforce", "warn", "off"], BeforeValidator(values.preflight_mode)
-    ] = "enforce"
+    pools: Annotated[
+        dict[str, AksPoolSpec],
+        BeforeValidator(_pools),
+        OnChange(Effect.NEW_POOL, when="for a new key"),
+    ]
+    aks_cluster_id: Annotated[Annotated[str, id_of(ids.AKS_CLUSTER)] | None, CANNOT_MOVE] = None
+    resource_group: Annotated[GroupName | None, CANNOT_MOVE] = None
+    system_size: Annotated[
+        str,
+        BeforeValidator(values.head_size),
+        # The program sends the system pool as it runs, whatever the config says.
+        OnChange(Effect.NOTHING, AKS_CLUSTER, "agentPoolProfiles"),
+    ] = "Standard_D4ds_v5"
+    api_from: Annotated[
+        tuple[IPv4Network, ...],
+        BeforeValidator(_public_ranges),
+        OnChange(Effect.CHANGES_ACCESS, AKS_CLUSTER, "apiServerAccessProfile"),
+    ] = ()
+    allow_rebuild: Annotated[bool, OnChange(Effect.NOTHING, when="but to old pools")] = False
+    preflight: Annotated[PreflightMode, NOTHING] = "enforce"
 
     @cached_property
     def gpu_pools(self) -> tuple[Pool, ...]:
         return tuple(spec.pool(key) for key, spec in self.pools.items())
 
     @model_validator(mode="after")
-    def _nothing_set_in_vain(self) -> Self:
+    def _keys_have_an_effect(self) -> Self:
         for field in ("resource_group", "system_size", "api_from"):
             if self.aks_cluster_id and field in self.model_fields_set:
                 raise ConflictError(field, "it has no effect beside aksClusterId", fix="remove it")

@@ -45,9 +45,10 @@ class Pool:
 
     @property
     def name(self) -> str:
-        """The key, and a digest of all that AKS cannot change, so such a change is a new pool.
+        """The key, and a digest of the settings that declare `NEW_POOL`.
 
-        A setting that is added later may join the digest only where it differs from its default.
+        Running pools have this name, so the order must stay, and a new setting may join the digest
+        only when it differs from its default.
         """
         fixed = (
             self.size,

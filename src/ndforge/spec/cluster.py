@@ -2,48 +2,54 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import model_validator
 from pydantic.alias_generators import to_camel
 
-from ndforge import addresses, values
+from ndforge import addresses
 from ndforge.arm import ids
-from ndforge.spec.models import (
-    ANY_CASE,
-    ConflictError,
-    GroupName,
-    HeadSpec,
-    NetworkSpec,
-    Price,
-    StorageSpec,
+from ndforge.spec.fields import ANY_CASE, ConflictError, GroupName, PreflightMode, Price, id_of
+from ndforge.spec.models import HeadSpec, NetworkSpec, StorageSpec
+from ndforge.spec.on_change import (
+    CANNOT_MOVE,
+    NEEDS_SYNC,
+    NOTHING,
+    REPLACES_PARTS,
+    Effect,
+    OnChange,
 )
 from ndforge.spec.site import SiteSpec
 
-
-def _id_of(resource_type: str) -> AfterValidator:
-    return AfterValidator(lambda given: values.resource_id(given, resource_type))
+_DnsZoneId = Annotated[str, id_of(ids.PRIVATE_DNS_ZONE)]
 
 
 class ClusterSpec(SiteSpec, HeadSpec, NetworkSpec, StorageSpec):
     """A whole cluster. It serves as the spec of each of its parts."""
 
-    preflight: Annotated[
-        Literal["enforce", "warn", "off"], BeforeValidator(values.preflight_mode)
-    ] = "enforce"
+    preflight: Annotated[PreflightMode, NOTHING] = "enforce"
 
-    resource_group: GroupName | None = None
-    subnet_id: Annotated[str, _id_of(ids.SUBNET)] | None = None
-    identity_id: Annotated[str, _id_of(ids.IDENTITY)] | None = None
-    storage_account_id: Annotated[str, _id_of("Microsoft.Storage/storageAccounts")] | None = None
-    blob_dns_zone_id: Annotated[str, _id_of(ids.PRIVATE_DNS_ZONE)] | None = None
-    file_dns_zone_id: Annotated[str, _id_of(ids.PRIVATE_DNS_ZONE)] | None = None
+    resource_group: Annotated[GroupName | None, CANNOT_MOVE] = None
+    subnet_id: Annotated[
+        Annotated[str, id_of(ids.SUBNET)] | None,
+        OnChange(Effect.CANNOT_MOVE, "Subnet", "id", lambda spec: spec.subnet_id or "none"),
+    ] = None
+    identity_id: Annotated[
+        Annotated[str, id_of(ids.IDENTITY)] | None, REPLACES_PARTS, NEEDS_SYNC
+    ] = None
+    storage_account_id: Annotated[
+        Annotated[str, id_of("Microsoft.Storage/storageAccounts")] | None,
+        OnChange(Effect.CANNOT_MOVE, when="while ndforge's own account exists"),
+        NEEDS_SYNC,
+    ] = None
+    blob_dns_zone_id: Annotated[_DnsZoneId | None, REPLACES_PARTS] = None
+    file_dns_zone_id: Annotated[_DnsZoneId | None, REPLACES_PARTS] = None
 
-    usd_per_node_hour: Price | None = None
-    assign_roles: bool | None = None
-    data_access: Annotated[Literal["read", "write"], ANY_CASE] = "read"
+    usd_per_node_hour: Annotated[Price | None, NOTHING] = None
+    assign_roles: Annotated[bool | None, REPLACES_PARTS] = None
+    data_access: Annotated[Literal["read", "write"], ANY_CASE, REPLACES_PARTS] = "read"
 
     @property
     def assigns_roles(self) -> bool:
-        """Unless asked, only between an identity and storage that are both ours."""
+        """By default, roles are assigned only if ndforge creates both identity and storage."""
         if self.assign_roles is not None:
             return self.assign_roles
         return not (self.identity_id or self.storage_account_id)
@@ -55,10 +61,13 @@ class ClusterSpec(SiteSpec, HeadSpec, NetworkSpec, StorageSpec):
 
     @property
     def dns_zones_to_create(self) -> list[str]:
-        """By storage service, where the network is ours."""
-        blob = not (self.storage_account_id or self.blob_dns_zone_id)
-        file = self.has_home_share and not self.file_dns_zone_id
-        return ["blob"] * blob + ["file"] * file
+        """The storage services that need a new DNS zone, if ndforge creates the network."""
+        services = []
+        if not (self.storage_account_id or self.blob_dns_zone_id):
+            services.append("blob")
+        if self.has_home_share and not self.file_dns_zone_id:
+            services.append("file")
+        return services
 
     @model_validator(mode="after")
     def _subnet_has_room(self) -> Self:
@@ -74,7 +83,7 @@ class ClusterSpec(SiteSpec, HeadSpec, NetworkSpec, StorageSpec):
         return self
 
     @model_validator(mode="after")
-    def _nothing_set_in_vain(self) -> Self:
+    def _keys_have_an_effect(self) -> Self:
         for field, brought in [
             ("address_space", "subnet_id"),
             *([] if self.has_home_share else [("storage_resource_group", "storage_account_id")]),

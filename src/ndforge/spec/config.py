@@ -2,23 +2,23 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from ndforge import naming, values
-from ndforge.arm.properties import dig
 from ndforge.errors import InputError
 from ndforge.spec import sshkey
+from ndforge.spec.aks import AksPoolSpec, AksSpec
 from ndforge.spec.cluster import ClusterSpec
-from ndforge.spec.models import BaseSpec, ConflictError
-
-if TYPE_CHECKING:
-    from ndforge.spec.aks import AksSpec
+from ndforge.spec.fields import ConflictError, Model, plain_key
+from ndforge.spec.gate import GateSpec
+from ndforge.spec.models import BaseSpec
+from ndforge.spec.users import UserSpec
 
 NAMESPACE = "ndforge"
 
@@ -38,6 +38,25 @@ _EXAMPLES = {
     "nodes": "2",
     "region": "eastus",
     "sshPublicKey": "~/.ssh/id_ed25519.pub",
+    "name": "ada",
+}
+_NESTED: dict[object, type[Model]] = {"pools": AksPoolSpec, "users": UserSpec, "gate": GateSpec}
+# What a value should be, by the type of pydantic's error. The braces take the error's context.
+_WANTED = {
+    "int_type": "an integer",
+    "int_parsing": "an integer",
+    "int_from_float": "an integer",
+    "float_type": "a number",
+    "float_parsing": "a number",
+    "finite_number": "a finite number",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "string_type": "text",
+    "model_type": "a map, of indented `key: value` lines",
+    "literal_error": "{expected}",
+    "greater_than": "more than {gt:g}",
+    "greater_than_equal": "{ge} or more",
+    "less_than_equal": "{le} or less",
 }
 _LONGEST_SHOWN = 120
 
@@ -54,12 +73,10 @@ def from_config(config: Mapping[str, Any], *, project: str, stack: str, base: Pa
 
 
 def is_aks(config: Mapping[str, Any]) -> bool:
-    return f"{NAMESPACE}:pools" in map(_plain, config)
+    return f"{NAMESPACE}:pools" in map(plain_key, config)
 
 
-def aks_from_config(config: Mapping[str, Any], *, project: str, stack: str) -> "AksSpec":
-    from ndforge.spec.aks import AksSpec  # it loads the MIG rules, which other stacks need not
-
+def aks_from_config(config: Mapping[str, Any], *, project: str, stack: str) -> AksSpec:
     if not is_aks(config):
         raise InputError(
             f"the stack {stack} has no {NAMESPACE}:pools, so it is not on AKS",
@@ -69,21 +86,17 @@ def aks_from_config(config: Mapping[str, Any], *, project: str, stack: str) -> "
     return _read(AksSpec, config, project, stack, Path())
 
 
-def _keys(model: type[BaseModel]) -> dict[str, str]:
-    return {field.replace("_", ""): to_camel(field) for field in model.model_fields}
-
-
 def _read(model: type[S], config: Mapping[str, Any], project: str, stack: str, base: Path) -> S:
-    keys = _keys(model)
+    keys = model.config_keys()
     given: dict[str, Any] = {}
     problems = []
     for full_key, value in config.items():
         namespace, _, typed = full_key.rpartition(":")
-        key = keys.get(_plain(typed))
+        key = keys.get(plain_key(typed))
         if namespace.lower() != NAMESPACE:
             continue
         if key is None:
-            problems.append(_unknown_key(typed, value, keys))
+            problems.append(_unknown_key([typed], value, model))
         elif key in given:
             problems.append(InputError(f"{NAMESPACE}:{key} is set twice", fix="remove one"))
         elif value is not None and value != "":
@@ -92,9 +105,9 @@ def _read(model: type[S], config: Mapping[str, Any], project: str, stack: str, b
     try:
         spec = model.model_validate(given, context=base)
     except ValidationError as error:
-        misplaced = {key.rpartition(":")[2]: key for key in config if key.startswith(f"{project}:")}
-        explained = (_explain(detail, given, misplaced) for detail in error.errors())
-        problems += explained
+        # `pulumi config set size ...` files the key under the project's name.
+        misfiled = {key.rpartition(":")[2]: key for key in config if key.startswith(f"{project}:")}
+        problems += (_explain(detail, given, misfiled) for detail in error.errors())
     if len(problems) == 1:
         raise problems[0]
     if problems:
@@ -102,70 +115,68 @@ def _read(model: type[S], config: Mapping[str, Any], project: str, stack: str, b
     return spec
 
 
-def _plain(key: str) -> str:
-    return re.sub(r"[-_]", "", key.lower())
+def _place(steps: Sequence[int | str]) -> str:
+    """A key's path as Pulumi writes it, such as `ndforge:users[0].uid`."""
+    inner = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps[1:])
+    return f"{NAMESPACE}:{steps[0]}{''.join(inner)}"
 
 
-def _unknown_key(path: str, value: object, keys: Mapping[str, str]) -> InputError:
-    *parents, key = path.split(".", 2) if path.startswith("pools.") else [path]
-    parent = "".join(f"{step}." for step in parents)
-    words = {
-        **keys,
-        **{word: meant for word, meant in _OTHER_WORDS.items() if meant in keys.values()},
-    }
-    close = difflib.get_close_matches(_plain(key), words, n=1)
+def _unknown_key(steps: Sequence[int | str], value: object, model: type[Model]) -> InputError:
+    keys, typed = model.config_keys(), str(steps[-1])
+    words = keys | {word: meant for word, meant in _OTHER_WORDS.items() if meant in keys.values()}
     fix = f"use one of {', '.join(sorted(keys.values()))}"
-    if elsewhere := _belongs_elsewhere(key, in_pool=bool(parent), on_aks="pools" in keys):
-        close, fix = [], elsewhere
+    if close := difflib.get_close_matches(plain_key(typed), words, n=1):
+        fix = f"did you mean {_place([*steps[:-1], words[close[0]]])}?"
     return InputError(
-        f"{NAMESPACE}:{path} is {_shown(value)}: there is no such key",
-        fix=f"did you mean {NAMESPACE}:{parent}{words[close[0]]}?" if close else fix,
+        f"{_place(steps)} is {_shown(value)}: there is no such key",
+        fix=_belongs_elsewhere(typed, model) or fix,
     )
 
 
-def _belongs_elsewhere(key: str, *, in_pool: bool, on_aks: bool) -> str | None:
-    if not (in_pool or on_aks):
-        return f"did you mean {NAMESPACE}:pools?" if _plain(key) in _WORDS_FOR_POOLS else None
-    from ndforge.spec.aks import AksPoolSpec, AksSpec
-
-    if in_pool and re.match(r"(?i)(mig)?\dg", key):
+def _belongs_elsewhere(key: str, model: type[Model]) -> str | None:
+    if model is ClusterSpec and plain_key(key) in _WORDS_FOR_POOLS:
+        return f"did you mean {NAMESPACE}:pools?"
+    if model is AksPoolSpec and re.match(r"(?i)(mig)?\dg", key):
         return 'inside braces, quote a layout: mig: "3g,2g,1g"'
-    if in_pool and _plain(key) in _keys(AksSpec):
+    if model is AksPoolSpec and plain_key(key) in AksSpec.config_keys():
         return f"it is the stack's, not a pool's: write {NAMESPACE}:{key}"
-    return "move it into a pool" if on_aks and _plain(key) in _keys(AksPoolSpec) else None
+    if model is AksSpec and plain_key(key) in AksPoolSpec.config_keys():
+        return "move it into a pool"
+    return None
 
 
 def _explain(
-    detail: ErrorDetails, given: Mapping[str, Any], misplaced: Mapping[str, str]
+    detail: ErrorDetails, given: Mapping[str, Any], misfiled: Mapping[str, str]
 ) -> InputError:
-    error = detail.get("ctx", {}).get("error")
-    # Only a pool's errors lie deeper than a key: at pools.NAME.KEY.
-    steps = [*map(str, detail["loc"][: 3 if detail["loc"][:1] == ("pools",) else 1])]
-    if isinstance(error, ConflictError):
-        steps = [*steps[: 2 * (steps[:1] == ["pools"])], to_camel(error.field)]
-    key = ".".join(steps)
-    value = (
-        dig(values.from_json(given["pools"]), ".".join(steps[1:])) if steps[1:] else given.get(key)
-    )
+    steps, value, context = [*detail["loc"]], detail["input"], detail.get("ctx", {})
+    error = context.get("error")
     if detail["type"] == "extra_forbidden":
-        from ndforge.spec.aks import AksPoolSpec
-
-        return _unknown_key(key, value, _keys(AksPoolSpec))
-    if detail["type"] == "missing" and steps[1:]:
-        fix = f"add a line such as `{steps[-1]}: {_EXAMPLES[steps[-1]]}` to the pool"
-        return InputError(f"{NAMESPACE}:{key} is not set, and a pool needs it", fix=fix)
+        return _unknown_key(steps, value, _NESTED[steps[0]])
     if detail["type"] == "missing":
-        fix = f"add a line such as `{NAMESPACE}:{key}: {_EXAMPLES[key]}` to the stack's config"
-        # `pulumi config set size ...` files the key under the project's name.
-        if misplaced.get(key, f"{NAMESPACE}:{key}") != f"{NAMESPACE}:{key}":
-            fix = f"rename {misplaced[key]} to {NAMESPACE}:{key}"
-        return InputError(f"{NAMESPACE}:{key} is not set, and a cluster needs it", fix=fix)
+        return _missing_key(steps, misfiled)
+    if isinstance(error, ConflictError):  # pydantic reports it for the whole map
+        steps.append(to_camel(error.field))
+        settings = values.from_json(value)
+        value = {plain_key(key): settings[key] for key in settings}.get(plain_key(error.field))
+    if len(steps) == 1:
+        value = given.get(str(steps[0]))
+    cause, fix = "ndforge cannot use this value", detail["msg"]
     if isinstance(error, InputError):
         cause, fix = error.cause, error.fix
+    elif wanted := _WANTED.get(detail["type"]):
+        fix = f"make it {wanted.format(**context)}"
+    return InputError(f"{_place(steps)} is {_shown(value)}: {cause}", fix=fix)
+
+
+def _missing_key(steps: Sequence[int | str], misfiled: Mapping[str, str]) -> InputError:
+    key, place = str(steps[-1]), _place(steps)
+    if len(steps) > 1:
+        fix = f"add a line such as `{key}: {_EXAMPLES[key]}` to {_place(steps[:-1])}"
+    elif misfiled.get(key, place) != place:
+        fix = f"rename {misfiled[key]} to {place}"
     else:
-        wanted = detail["msg"].removeprefix("Input should be ").split(", unable")[0]
-        cause, fix = "ndforge cannot use this value", f"make it {wanted}"
-    return InputError(f"{NAMESPACE}:{key} is {_shown(value)}: {cause}", fix=fix)
+        fix = f"add a line such as `{place}: {_EXAMPLES[key]}` to the stack's config"
+    return InputError(f"{place} is not set, and it is required", fix=fix)
 
 
 def _shown(value: object) -> str:

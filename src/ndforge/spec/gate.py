@@ -1,53 +1,48 @@
-"""The `gate` key: the node agent's thresholds and Xid classes, as people type them."""
+"""The `gate` key: the thresholds and Xid classes that the agent gets as its `Rules`."""
 
-import difflib
 import re
-from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any
+from typing import Annotated
 
-from pydantic.alias_generators import to_camel
+from pydantic import BeforeValidator, Field
 
 from ndforge import values
 from ndforge.errors import InputError
-from ndforge_node.rules import Rules
-
-_NAMES = {field.name.replace("_", ""): field.name for field in fields(Rules)}
-# With longer times there would be no verdict when Azure's grace period or the last one runs out.
-_MOST = {"tool_timeout_seconds": 240, "boot_wait_seconds": 900, "max_drain_percent": 100}
+from ndforge.spec.fields import Count, Integer, NestedModel
+from ndforge_node.rules import XID_CLASSES, Rules
 
 
-def gate_rules(given: object) -> Rules:
-    settings = values.from_json(given)
-    if isinstance(settings, Rules):
-        return settings
-    if not isinstance(settings, Mapping):
-        raise InputError("this is not a map", fix="write lines such as `maxLinkDowns: 5` under it")
-    named = {_name(str(key)): value for key, value in settings.items()}
-    try:
-        rules = Rules(**{name: _value(name, value) for name, value in named.items()})
-    except ValueError as error:
-        cause = getattr(error, "cause", str(error))
-        raise InputError(cause, fix="see the gate's settings in the manual") from None
-    for name, most in _MOST.items():
-        if not 0 < getattr(rules, name) <= most:
-            raise InputError(f"{to_camel(name)} is out of range", fix=f"give 1 to {most}")
-    return rules
+def _xids(given: object) -> dict[str, str]:
+    classes = {code: kind.lower() for code, kind in values.text_map(given).items()}
+    for code, kind in classes.items():
+        if not code.isdecimal() or kind not in XID_CLASSES:
+            raise InputError(
+                f"Xid {code} cannot be {kind!r}",
+                fix=f"give each Xid's number one of {', '.join(XID_CLASSES)}",
+            )
+    return classes
 
 
-def _name(key: str) -> str:
-    plain = re.sub("[-_]", "", key.lower())
-    if plain not in _NAMES:
-        [close] = difflib.get_close_matches(plain, _NAMES, n=1, cutoff=0)
-        raise InputError(
-            f"there is no setting {key}", fix=f"did you mean {to_camel(_NAMES[close])}?"
-        )
-    return _NAMES[plain]
+def _finding_ids(given: object) -> list[str]:
+    """They may come as a list, or as text with commas or spaces between them."""
+    return re.findall(r"[\w-]+", str(given).lower())
 
 
-def _value(name: str, value: Any) -> Any:
-    if name == "xids":
-        return {code: kind.lower() for code, kind in values.text_map(value).items()}
-    if name == "tolerate":
-        return re.findall(r"[\w-]+", str(value).lower())
-    return int(value) if re.fullmatch("[0-9]{1,9}", str(value)) else value
+class GateSpec(NestedModel):
+    # With longer times, Azure's grace period or the last verdict would run out before the next.
+    tool_timeout_seconds: Annotated[Integer, Field(ge=1, le=240)] = Rules.tool_timeout_seconds
+    boot_wait_seconds: Annotated[Integer, Field(ge=1, le=900)] = Rules.boot_wait_seconds
+    max_remapped_rows: Count = Rules.max_remapped_rows
+    counter_window_seconds: Count = Rules.counter_window_seconds
+    max_link_downs: Count = Rules.max_link_downs
+    max_symbol_errors: Count = Rules.max_symbol_errors
+    max_link_recoveries: Count = Rules.max_link_recoveries
+    max_receive_errors: Count = Rules.max_receive_errors
+    max_transmit_discards: Count = Rules.max_transmit_discards
+    max_carrier_losses: Count = Rules.max_carrier_losses
+    max_drain_percent: Annotated[Integer, Field(ge=1, le=100)] = Rules.max_drain_percent
+    xids: Annotated[dict[str, str], BeforeValidator(_xids)] = Field(default={})
+    tolerate: Annotated[list[str], BeforeValidator(_finding_ids)] = Field(default=[])
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(**dict(self))

@@ -1,91 +1,77 @@
-"""The specs of the network, the head, the storage and the pool.
+"""The specs of the network, the head, the storage and the pool."""
 
-A field's stack config key is its name in camelCase.
-"""
-
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from ipaddress import IPv4Network
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    ValidationInfo,
-    model_validator,
-)
-from pydantic.alias_generators import to_camel
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ndforge import addresses, catalogue, placement, values
 from ndforge.catalogue.images import LATEST, CustomImage, Image, MarketplaceImage
-from ndforge.errors import InputError
 from ndforge.spec import sshkey
-from ndforge.spec.gate import gate_rules
+from ndforge.spec.fields import (
+    ANY_CASE,
+    ConflictError,
+    Count,
+    GroupName,
+    Integer,
+    Model,
+    Price,
+    Zone,
+    with_files,
+)
+from ndforge.spec.gate import GateSpec
+from ndforge.spec.on_change import (
+    AKS_CLUSTER,
+    CANNOT_MOVE,
+    FIRST_BOOT,
+    HEAD,
+    IMAGE,
+    IN_TAGS,
+    NEEDS_SYNC,
+    NODES,
+    NOTHING,
+    PROFILE,
+    Effect,
+    OnChange,
+    needs_reimage,
+    rebuilds_head,
+    rebuilds_nodes,
+)
 from ndforge_node.findings import Status
-from ndforge_node.rules import Rules
 from ndforge_node.settings import DEFAULT_LEAD_SECONDS, DEFAULT_SCRATCH_PATH, Settings
 
 _MAX_SCALE_SET = 1000
+_SSH = "osProfile.linuxConfiguration.ssh"
 
 
-class ConflictError(InputError):
-    """A value that is fine alone, but not beside the others. `field` is the one to change."""
-
-    def __init__(self, field: str, cause: str, *, fix: str) -> None:
-        super().__init__(cause, fix=fix)
-        self.field = field
-
-
-def _with_files(parse: Callable[[str, Path], str]) -> AfterValidator:
-    """For a value that may be a path: the validation context is the folder it starts from."""
-
-    def validate(given: str, info: ValidationInfo) -> str:
-        return parse(given, info.context or Path.cwd())
-
-    return AfterValidator(validate)
-
-
-def _not_a_flag(given: Any) -> Any:
-    if isinstance(given, bool):
-        raise InputError("this is not a number", fix="give a whole number")
-    return given
-
-
-Count = Annotated[int, BeforeValidator(_not_a_flag)]
-Price = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-GroupName = Annotated[str, AfterValidator(values.resource_group)]
-ANY_CASE = BeforeValidator(lambda given: str(given).strip().lower())
-
-
-class BaseSpec(BaseModel):
+class BaseSpec(Model):
     """What every component needs."""
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        alias_generator=to_camel,
-        validate_by_name=True,
-        coerce_numbers_to_str=True,
-        str_strip_whitespace=True,
-        hide_input_in_errors=True,  # it may be a private key
-        defer_build=True,
-    )
-
-    region: Annotated[str, BeforeValidator(values.region)]
-    name: Annotated[str, AfterValidator(values.cluster_name)] | None = None
-    tags: Annotated[dict[str, str], BeforeValidator(values.tags)] = {}
+    region: Annotated[
+        str,
+        BeforeValidator(values.region),
+        OnChange(Effect.CANNOT_MOVE, NODES, "location", lambda spec: spec.region),
+        OnChange(Effect.CANNOT_MOVE, AKS_CLUSTER, "location", lambda spec: spec.region),
+    ]
+    name: Annotated[Annotated[str, AfterValidator(values.cluster_name)] | None, CANNOT_MOVE] = None
+    tags: Annotated[dict[str, str], BeforeValidator(values.tags), IN_TAGS] = Field(default={})
 
 
 class _MachineSpec(BaseSpec):
-    ssh_public_key: Annotated[str, _with_files(sshkey.public_key)]
-    admin_username: Annotated[str, AfterValidator(values.admin_username)] = "azureuser"
-    allow_rebuild: bool = False
+    ssh_public_key: Annotated[
+        str,
+        with_files(sshkey.public_key),
+        rebuilds_head(f"{_SSH}.publicKeys[0].keyData", lambda spec: spec.ssh_public_key),
+        needs_reimage(f"{PROFILE}.{_SSH}"),
+    ]
+    admin_username: Annotated[
+        str,
+        AfterValidator(values.admin_username),
+        rebuilds_nodes(f"{PROFILE}.osProfile.adminUsername", lambda spec: spec.admin_username),
+        rebuilds_head("osProfile.adminUsername", lambda spec: spec.admin_username),
+    ] = "azureuser"
+    allow_rebuild: Annotated[bool, NOTHING] = False
 
     @property
     def has_example_key(self) -> bool:
@@ -93,8 +79,12 @@ class _MachineSpec(BaseSpec):
 
 
 class _SshAccess(BaseSpec):
-    ssh_from: Annotated[tuple[IPv4Network, ...], BeforeValidator(values.networks)] = ()
-    allow_ssh_from_anywhere: bool = False
+    ssh_from: Annotated[
+        tuple[IPv4Network, ...],
+        BeforeValidator(values.networks),
+        OnChange(Effect.CHANGES_ACCESS, "NetworkSecurityGroup", "securityRules"),
+    ] = ()
+    allow_ssh_from_anywhere: Annotated[bool, NOTHING] = False
 
     @model_validator(mode="after")
     def _world_only_on_request(self) -> Self:
@@ -110,9 +100,16 @@ class _SshAccess(BaseSpec):
 class NetworkSpec(_SshAccess):
     """The virtual network and its one subnet."""
 
-    address_space: Annotated[IPv4Network, BeforeValidator(values.network)] = IPv4Network(
-        "10.42.0.0/20"
-    )
+    address_space: Annotated[
+        IPv4Network,
+        BeforeValidator(values.network),
+        OnChange(
+            Effect.CANNOT_MOVE,
+            "VirtualNetwork",
+            "addressSpace.addressPrefixes[0]",
+            lambda spec: spec.address_space,
+        ),
+    ] = IPv4Network("10.42.0.0/20")
 
     @model_validator(mode="after")
     def _clear_of_rdma_range(self) -> Self:
@@ -133,7 +130,11 @@ class NetworkSpec(_SshAccess):
 class HeadSpec(_MachineSpec, _SshAccess):
     """The small machine that people log in through."""
 
-    head_size: Annotated[str, BeforeValidator(values.head_size)] = "Standard_D4s_v5"
+    head_size: Annotated[
+        str,
+        BeforeValidator(values.head_size),
+        OnChange(Effect.RESTARTS_HEAD, HEAD, "hardwareProfile"),
+    ] = "Standard_D4s_v5"
 
     @property
     def head_is_public(self) -> bool:
@@ -143,36 +144,90 @@ class HeadSpec(_MachineSpec, _SshAccess):
 class StorageSpec(BaseSpec):
     """Blob storage for checkpoints and data."""
 
-    storage_resource_group: GroupName | None = None
+    storage_resource_group: Annotated[GroupName | None, CANNOT_MOVE] = None
 
 
 class PoolSpec(_MachineSpec):
     """The GPU nodes: one scale set."""
 
-    size: Annotated[str, AfterValidator(lambda given: catalogue.lookup(given).name)]
-    nodes: Count
-    zone: Annotated[str | None, BeforeValidator(values.zone)] = None
-    node_limit: Annotated[Count, Field(ge=1, le=placement.RAISED_NODE_LIMIT)] = placement.NODE_LIMIT
-    allow_shrink_to: Annotated[Count, Field(ge=0)] | None = None
+    size: Annotated[
+        str,
+        AfterValidator(lambda given: catalogue.lookup(given).name),
+        rebuilds_nodes("sku.name", lambda spec: spec.size),
+        # Slurm's controller describes the nodes' GPUs.
+        rebuilds_head(
+            "tags.ndforge-node-size",
+            lambda spec: spec.size if spec.runs_slurm else None,
+            when="with Slurm",
+        ),
+    ]
+    nodes: Annotated[Integer, OnChange(Effect.RESIZES, NODES, "sku.capacity")]
+    zone: Annotated[Zone, rebuilds_nodes("zones[0]", lambda spec: spec.zone)] = None
+    node_limit: Annotated[Integer, Field(ge=1, le=placement.RAISED_NODE_LIMIT), IN_TAGS] = (
+        placement.NODE_LIMIT
+    )
+    allow_shrink_to: Annotated[Count | None, NOTHING] = None
 
-    image: Annotated[str, AfterValidator(values.image)] | None = None
-    image_version: Annotated[str, AfterValidator(values.image_version)] | None = None
-    image_plan: bool = False
-    # Container imports fill the image's own 64 GB.
-    os_disk_gb: Annotated[Count, Field(ge=64, le=4095)] = 256
+    image: Annotated[
+        Annotated[str, AfterValidator(values.image)] | None,
+        rebuilds_nodes(f"{IMAGE}.publisher", lambda spec: spec._image_part("publisher")),
+        rebuilds_nodes(f"{IMAGE}.offer", lambda spec: spec._image_part("offer")),
+        rebuilds_nodes(f"{IMAGE}.sku", lambda spec: spec._image_part("sku")),
+        needs_reimage(
+            f"{IMAGE}.id",
+            lambda spec: spec._image_part("id"),
+            when="instead, for a new version or from one id to another",
+        ),
+    ] = None
+    image_version: Annotated[
+        Annotated[str, AfterValidator(values.image_version)] | None,
+        needs_reimage(f"{IMAGE}.version", lambda spec: spec._image_part("version")),
+    ] = None
+    image_plan: Annotated[
+        bool,
+        rebuilds_nodes(
+            "plan.name", lambda spec: spec._image_part("sku") if spec.image_plan else None
+        ),
+    ] = False
+    os_disk_gb: Annotated[
+        Integer,
+        Field(ge=64, le=4095),
+        needs_reimage(f"{PROFILE}.storageProfile.osDisk.diskSizeGB", lambda spec: spec.os_disk_gb),
+    ] = 256  # container imports fill the image's own 64 GB
 
-    spot: bool = False
-    spot_max_price: Annotated[Price | None, BeforeValidator(values.spot_price)] = None
-    spot_eviction: Annotated[Literal["deallocate", "delete"], ANY_CASE] = "deallocate"
+    spot: Annotated[
+        bool,
+        rebuilds_nodes(
+            f"{PROFILE}.priority",
+            lambda spec: "Spot" if spec.spot else "Regular",
+            azure_default="Regular",
+        ),
+    ] = False
+    spot_max_price: Annotated[
+        Price | None,
+        BeforeValidator(values.spot_price),
+        OnChange(Effect.NEEDS_PAUSE, NODES, f"{PROFILE}.billingProfile"),
+    ] = None
+    spot_eviction: Annotated[
+        Literal["deallocate", "delete"],
+        ANY_CASE,
+        rebuilds_nodes(
+            f"{PROFILE}.evictionPolicy", lambda spec: spec.spot_eviction if spec.spot else None
+        ),
+    ] = "deallocate"
 
-    checkpoint_hook: str | None = None
-    hook_lead_seconds: Annotated[Count, Field(ge=0)] = DEFAULT_LEAD_SECONDS
-    approve_maintenance: bool = False
-    notify_command: str | None = None
-    gate: Annotated[Rules, PlainValidator(gate_rules), PlainSerializer(asdict)] = Rules()
-    cloud_init: Annotated[str, _with_files(values.cloud_init)] | None = None
-    environment: Annotated[dict[str, str], BeforeValidator(values.environment)] = {}
-    scratch_path: Annotated[str, AfterValidator(values.mount_path)] = DEFAULT_SCRATCH_PATH
+    checkpoint_hook: Annotated[str | None, NEEDS_SYNC] = None
+    hook_lead_seconds: Annotated[Count, NEEDS_SYNC] = DEFAULT_LEAD_SECONDS
+    approve_maintenance: Annotated[bool, NEEDS_SYNC] = False
+    notify_command: Annotated[str | None, NEEDS_SYNC] = None
+    gate: Annotated[GateSpec, NEEDS_SYNC] = Field(default_factory=GateSpec)
+    environment: Annotated[dict[str, str], BeforeValidator(values.environment), NEEDS_SYNC] = Field(
+        default={}
+    )
+    cloud_init: Annotated[Annotated[str, with_files(values.cloud_init)] | None, FIRST_BOOT] = None
+    scratch_path: Annotated[str, AfterValidator(values.mount_path), FIRST_BOOT] = (
+        DEFAULT_SCRATCH_PATH
+    )
 
     @property
     def hardware(self) -> catalogue.Size:
@@ -192,7 +247,12 @@ class PoolSpec(_MachineSpec):
         if "/" in given:
             return CustomImage(given)
         publisher, offer, sku, *pinned = given.split(":")
-        return MarketplaceImage(publisher, offer, sku, self.image_version or [*pinned, LATEST][0])
+        version = self.image_version or (pinned[0] if pinned else LATEST)
+        return MarketplaceImage(publisher, offer, sku, version)
+
+    def _image_part(self, part: str) -> str | None:
+        """A custom image has only an `id`, and a marketplace image has every other part."""
+        return getattr(self.node_image, part, None)
 
     @property
     def node_settings(self) -> Settings:
@@ -205,7 +265,7 @@ class PoolSpec(_MachineSpec):
             hook_lead_seconds=self.hook_lead_seconds,
             approve_maintenance=self.approve_maintenance,
             notify_command=self.notify_command,
-            gate=self.gate,
+            gate=self.gate.rules,
         )
 
     @property

@@ -1,24 +1,18 @@
 """What the head and the nodes share: the scheduler, the users and their folders."""
 
-from dataclasses import asdict
 from itertools import pairwise
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from ndforge import values
 from ndforge.spec import site_values
-from ndforge.spec.models import ConflictError, Count, PoolSpec
+from ndforge.spec.fields import ConflictError, Integer
+from ndforge.spec.models import PoolSpec
+from ndforge.spec.on_change import NEEDS_SYNC, Effect, OnChange, rebuilds_head, rebuilds_nodes
 from ndforge.spec.site_values import AZURE_FILES, NO_HOME
+from ndforge.spec.slurm_conf import parameters
+from ndforge.spec.users import Users
 from ndforge_node.site import HOME, Share, Site, Slurm, User
 
 # Never to change: a node that is added later must not be newer than the running controller.
@@ -27,12 +21,7 @@ _ADMIN_UID = 1000  # what cloud-init gives it on Ubuntu
 _ANY_EXPORT = "hard,rsize=1048576,wsize=1048576"
 _AZURE_FILES_EXPORT = f"vers=4,minorversion=1,sec=sys,nconnect=4,actimeo=30,{_ANY_EXPORT}"
 
-Mirror = Annotated[str, AfterValidator(site_values.mirror)]
-Users = Annotated[
-    tuple[User, ...],
-    PlainValidator(lambda given, info: site_values.users(given, info.context or Path.cwd())),
-    PlainSerializer(lambda users: list(map(asdict, users))),
-]
+Mirror = Annotated[str, AfterValidator(site_values.mirror), NEEDS_SYNC]
 
 
 def _scheduler(given: object) -> str:
@@ -41,21 +30,56 @@ def _scheduler(given: object) -> str:
     return "none" if name in ("false", "off") else name
 
 
+def _scheduler_tag(spec: "SiteSpec") -> str | None:
+    return spec.scheduler if spec.runs_slurm else None
+
+
+def _home_tag(spec: "SiteSpec") -> str | None:
+    return None if spec.home_kind == NO_HOME else spec.home_kind
+
+
 class SiteSpec(PoolSpec):
     """It holds the pool's keys too, as the controller must know the nodes' hardware."""
 
-    scheduler: Annotated[Literal["slurm", "none"], BeforeValidator(_scheduler)] = "slurm"
-    slurm_version: Annotated[str, AfterValidator(site_values.slurm_version)] = _SLURM_VERSION
-    slurm_conf: Annotated[dict[str, str], BeforeValidator(values.text_map)] = Field(default={})
-    containers: bool = True
+    # A machine learns its scheduler and home on its first boot, and all must agree on them.
+    scheduler: Annotated[
+        Literal["slurm", "none"],
+        BeforeValidator(_scheduler),
+        rebuilds_nodes("tags.ndforge-scheduler", _scheduler_tag),
+        rebuilds_head("tags.ndforge-scheduler", _scheduler_tag),
+    ] = "slurm"
+    home: Annotated[
+        Annotated[str, BeforeValidator(site_values.home)] | None,
+        rebuilds_nodes("tags.ndforge-home", _home_tag),
+        rebuilds_head("tags.ndforge-home", _home_tag),
+    ] = None
+    slurm_version: Annotated[
+        str,
+        AfterValidator(site_values.slurm_version),
+        # The controller must be no older than the nodes' Slurm.
+        rebuilds_head(
+            "tags.ndforge-slurm-version",
+            lambda spec: spec.slurm_version if spec.runs_slurm else None,
+        ),
+        NEEDS_SYNC,
+    ] = _SLURM_VERSION
+    slurm_conf: Annotated[dict[str, str], BeforeValidator(parameters), NEEDS_SYNC] = Field(
+        default={}
+    )
+    containers: Annotated[bool, NEEDS_SYNC] = True
     microsoft_mirror: Mirror = "https://packages.microsoft.com"
     github_mirror: Mirror = "https://github.com"
 
-    users: Users = ()
-    home: Annotated[str, BeforeValidator(site_values.home)] | None = None
-    home_gb: Annotated[Count, Field(ge=100, le=102_400)] = 100
-    home_options: Annotated[str, AfterValidator(site_values.nfs_options)] | None = None
-    lustre: Annotated[dict[str, str], BeforeValidator(site_values.lustre)] = Field(default={})
+    users: Annotated[Users, NEEDS_SYNC] = ()
+    home_gb: Annotated[
+        Integer, Field(ge=100, le=102_400), OnChange(Effect.IN_PLACE, "FileShare", "shareQuota")
+    ] = 100
+    home_options: Annotated[
+        Annotated[str, AfterValidator(site_values.nfs_options)] | None, NEEDS_SYNC
+    ] = None
+    lustre: Annotated[dict[str, str], BeforeValidator(site_values.lustre), NEEDS_SYNC] = Field(
+        default={}
+    )
 
     @property
     def runs_slurm(self) -> bool:
@@ -71,7 +95,7 @@ class SiteSpec(PoolSpec):
         return self.home_kind == AZURE_FILES
 
     def site(self, controller: str, home_share: str | None, *, for_head: bool) -> Site | None:
-        """What a machine is told. None leaves it plain."""
+        """A machine's accounts, shares and scheduler, or None if it has none of them."""
         shares = [Share("lustre", at, path, "noatime,flock") for path, at in self.lustre.items()]
         if self.home_kind != NO_HOME:
             options = _AZURE_FILES_EXPORT if self.has_home_share else _ANY_EXPORT
@@ -92,7 +116,7 @@ class SiteSpec(PoolSpec):
     @property
     def _accounts(self) -> list[User]:
         """The admin may be listed too, for more keys or another id."""
-        listed = {user.name: user for user in self.users}
+        listed = {user.name: user.account for user in self.users}
         admin = listed.pop(self.admin_username, User(self.admin_username, _ADMIN_UID, []))
         keys = list(dict.fromkeys([self.ssh_public_key, *admin.keys]))
         return [User(admin.name, admin.uid, keys), *listed.values()]
@@ -120,9 +144,10 @@ class SiteSpec(PoolSpec):
         return self
 
     @model_validator(mode="after")
-    def _no_site_key_in_vain(self) -> Self:
+    def _site_keys_have_an_effect(self) -> Self:
         for field, applies, needs in [
             ("slurm_version", self.runs_slurm, "scheduler: slurm"),
+            ("slurm_conf", self.runs_slurm, "scheduler: slurm"),
             ("home_gb", self.has_home_share, f"home: {AZURE_FILES}"),
             ("home_options", self.home_kind != NO_HOME, "a home"),
         ]:

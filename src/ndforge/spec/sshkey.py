@@ -1,7 +1,6 @@
 """SSH public keys, from a path or from text, in the one form that Azure takes."""
 
 import base64
-import binascii
 import re
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from ndforge.textfiles import named_file, read_text
 # The key in the example stacks. Its 32 bytes are a sentence, so nobody holds a private half.
 EXAMPLE_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIG5kZm9yZ2UgZXhhbXBsZSBrZXk6IHJlcGxhY2UgbWUh"
 
+_AZURE_TYPES = ("ssh-ed25519", "ssh-rsa")
 _MIN_RSA_BITS = 2048
 _MAKE_ONE = "make one with `ssh-keygen -t ed25519`"
 _OPENSSH = re.compile(r"(?:^|\s)(?:ssh|ecdsa|sk)-\S+\s+(AAAA\S*)")
@@ -22,7 +22,7 @@ def is_private(text: str) -> bool:
 
 
 def public_key(given: str, base: Path) -> str:
-    """`type base64`, without the comment: a changed key rebuilds the head, a comment must not."""
+    """Return `type base64` without the comment, so that editing that does not rebuild the head."""
     text = given if _is_key_text(given) else read_text(named_file(given, base), lossy=True)
     if is_private(text):
         raise InputError(
@@ -38,7 +38,7 @@ def public_key(given: str, base: Path) -> str:
             "this is not an OpenSSH public key",
             fix=f"give a line that starts with ssh-ed25519 or ssh-rsa, or {_MAKE_ONE}",
         )
-    return f"{_accepted_type(blobs[0])} {blobs[0]}"
+    return _checked(blobs[0])
 
 
 def _is_key_text(given: str) -> bool:
@@ -46,38 +46,31 @@ def _is_key_text(given: str) -> bool:
 
 
 def _putty_blob(body: str) -> str:
+    """The base64 in an RFC 4716 file, a format that `cryptography` does not read."""
     lines = body.replace("\\\n", "").splitlines()
     return "".join(line.strip() for line in lines if ":" not in line)
 
 
-def _accepted_type(blob: str) -> str:
-    match _fields(blob):
-        case [b"ssh-ed25519", point] if len(point) == 32:
-            return "ssh-ed25519"
-        case [b"ssh-rsa", _, modulus]:
-            bits = int.from_bytes(modulus).bit_length()
-            if bits < _MIN_RSA_BITS:
-                raise InputError(
-                    f"this RSA key has {bits} bits, and Azure wants {_MIN_RSA_BITS}", fix=_MAKE_ONE
-                )
-            return "ssh-rsa"
-        case [kind, *_] if kind not in (b"ssh-ed25519", b"ssh-rsa"):
-            name = kind.decode(errors="replace")
-            raise InputError(f"Azure takes ED25519 and RSA keys, not {name}", fix=_MAKE_ONE)
-    raise InputError("this key is cut short or damaged", fix="copy the whole line again")
+def _checked(blob: str) -> str:
+    # The library is slow to import, and many commands read no key.
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+    from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
-
-def _fields(blob: str) -> list[bytes]:
-    """The length-prefixed strings of a key (RFC 4253), or none if they do not add up."""
     try:
+        # PuTTY's form names the type only in the key itself, after four bytes of length.
         data = base64.b64decode(blob, validate=True)
-    except (binascii.Error, ValueError):
-        return []
-    fields = []
-    while data:
-        end = 4 + int.from_bytes(data[:4])
-        if end > len(data):
-            return []
-        fields.append(data[4:end])
-        data = data[end:]
-    return fields
+        kind = data[4 : 4 + int.from_bytes(data[:4])].decode("ascii")
+        is_other_type = kind not in _AZURE_TYPES and len(data) > 4 + len(kind)
+        key = None if is_other_type else load_ssh_public_key(f"{kind} {blob}".encode())
+    except (ValueError, UnsupportedAlgorithm):
+        raise InputError(
+            "this key is cut short or damaged", fix="copy the whole line again"
+        ) from None
+    if key is None:
+        raise InputError(f"Azure takes ED25519 and RSA keys, not {kind}", fix=_MAKE_ONE)
+    if isinstance(key, RSAPublicKey) and key.key_size < _MIN_RSA_BITS:
+        raise InputError(
+            f"this RSA key has {key.key_size} bits, and Azure wants {_MIN_RSA_BITS}", fix=_MAKE_ONE
+        )
+    return f"{kind} {blob}"
