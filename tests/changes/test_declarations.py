@@ -254,9 +254,17 @@ def cluster_spec(keys):
     return spec(**{"preflight": "off", "sshFrom": "203.0.113.0/24"} | keys)
 
 
+class WithAnotherIdentity(Deployment):
+    """An identity that the user brings has a client id of its own."""
+
+    def new_resource(self, args):
+        id_, outputs = super().new_resource(args)
+        return id_, (outputs | {"clientId": "theirs"} if args.resource_id else outputs)
+
+
 @cache
 def deployed(keys_as_json):
-    return Deployment().run(lambda: Cluster("c", cluster_spec(json.loads(keys_as_json))))
+    return WithAnotherIdentity().run(lambda: Cluster("c", cluster_spec(json.loads(keys_as_json))))
 
 
 def cluster_outcome(key, to):

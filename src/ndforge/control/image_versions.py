@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from ndforge import values
 from ndforge.catalogue.images import LATEST, CustomImage
-from ndforge.changes.staleness import newest_image
 from ndforge.control.inventory import Inventory, Node
+from ndforge.control.staleness import newest_image
 from ndforge.errors import InputError
 from ndforge.spec import PoolSpec
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ndforge.changes import staleness
-from ndforge.changes.staleness import Manifests
+from ndforge.control import staleness
 from ndforge.control.cluster import Cluster
 from ndforge.control.inventory import Head, Machine
 from ndforge.control.ports import Failure, Order
 from ndforge.control.probe import Reading, probe
+from ndforge.control.staleness import Manifests
 from ndforge.errors import NdforgeError
 from ndforge.machine.archive import agent_release
 from ndforge.machine.manifest import Manifest

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import Enum
 
-from ndforge.changes import staleness
-from ndforge.changes.staleness import Manifests
+from ndforge.control import staleness
 from ndforge.control.cluster import Cluster
 from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Inventory, Node
 from ndforge.control.probe import Reading, probe
+from ndforge.control.staleness import Manifests
 from ndforge.control.sync import after_up
 from ndforge.errors import NdforgeError
 from ndforge.machine.manifest import Manifest

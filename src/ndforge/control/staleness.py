@@ -7,16 +7,17 @@ from ndforge.changes import guard
 from ndforge.changes.impact import FIRST_BOOT_KEYS
 from ndforge.control.inventory import Inventory, Node
 from ndforge.control.probe import Reading
-from ndforge.machine.cloud_config import ENVIRONMENT_FILE, PROFILE_FILE
+from ndforge.machine.environment import PROFILE_FILE
 from ndforge.machine.manifest import Manifest
 from ndforge.spec import ClusterSpec
 from ndforge.spec.on_change import NODES, Effect
-from ndforge_node.site import SITE_FILE
+from ndforge_node.site import ENVIRONMENT_FILE, SITE_FILE, SLURM_CONFIG_FILE
 
 _LATEST = "latest"
 _FILE_CONTENTS = {
     str(SITE_FILE): "users and shares",
-    ENVIRONMENT_FILE: "environment",
+    str(SLURM_CONFIG_FILE): "Slurm's settings",
+    str(ENVIRONMENT_FILE): "environment",
     PROFILE_FILE: "environment",
 }
 
