@@ -1,11 +1,14 @@
 import base64
 
 import pytest
+from pulumi.runtime.proto import provider_pb2 as rpc
 
 from ndforge.engine.project import Project
 from ndforge.rehearsal.cloud import Cloud
 from ndforge.rehearsal.market import Market
 from ndforge.rehearsal.mirror import update_mirror
+from ndforge.rehearsal.plugin import struct
+from ndforge.rehearsal.provider import Provider
 from ndforge.rehearsal.refusals import RefusalError
 from ndforge.rehearsal.scenario import Scenario
 from support.builders import GB200, H100, SUBSCRIPTION, ndforge
@@ -13,6 +16,7 @@ from support.builders import GB200, H100, SUBSCRIPTION, ndforge
 GROUP = f"{SUBSCRIPTION}/resourceGroups/g"
 NODES = f"{GROUP}/providers/Microsoft.Compute/virtualMachineScaleSets/nodes"
 NETWORK = f"{GROUP}/providers/Microsoft.Network/virtualNetworks/net"
+HEAD = f"{GROUP}/providers/Microsoft.Compute/virtualMachines/head"
 SUBNET = f"{NETWORK}/subnets/gpu"
 
 
@@ -24,6 +28,15 @@ def nodes(capacity=2, size=H100, **more):
 def with_custom_data(size):
     encoded = base64.b64encode(bytes(size)).decode()
     return nodes(virtualMachineProfile={"osProfile": {"customData": encoded}})
+
+
+def custom_script(characters=4):
+    handler = {"publisher": "Microsoft.Azure.Extensions", "type": "CustomScript"}
+    return handler | {"protectedSettings": {"script": "A" * characters}}
+
+
+def with_extensions(*extensions):
+    return nodes(virtualMachineProfile={"extensionProfile": {"extensions": list(extensions)}})
 
 
 @pytest.fixture
@@ -40,6 +53,8 @@ def cloud(tmp_path):
         (NODES, nodes(4), "OperationNotAllowed"),
         (NODES, nodes(zones=["3"]), "SkuNotAvailable"),
         (NODES, with_custom_data(65_536), "InvalidParameter"),
+        (NODES, with_extensions(custom_script(262_148)), "InvalidParameter"),
+        (NODES, with_extensions(custom_script(), custom_script()), "BadRequest"),
         (NODES, nodes(size=GB200, singlePlacementGroup=True), "BadRequest"),
         (NODES, nodes(subnet={"id": f"{NETWORK}/subnets/other"}), "InvalidResourceReference"),
         (NODES.replace("/g/", "/other/"), nodes(), "ResourceGroupNotFound"),
@@ -67,6 +82,43 @@ def test_it_refuses_changes_that_azure_refuses(cloud, change, code):
         change(cloud)
     assert refusal.value.code == code
     assert cloud.get(NODES)["sku"]["capacity"] == 2
+
+
+def test_a_machine_takes_one_custom_script_of_limited_size(cloud):
+    cloud.put(HEAD, {"location": "eastus", "hardwareProfile": {"vmSize": "Standard_D4s_v5"}})
+    cloud.put(f"{HEAD}/extensions/monitor", {"publisher": "Microsoft.Azure.Monitor"})
+    cloud.put(f"{HEAD}/extensions/munge", custom_script())
+    cloud.put(f"{HEAD}/extensions/munge", custom_script(262_144))
+    with pytest.raises(RefusalError, match="at most 262144"):
+        cloud.put(f"{HEAD}/extensions/munge", custom_script(262_148))
+    with pytest.raises(RefusalError, match="Multiple VMExtensions"):
+        cloud.put(f"{HEAD}/extensions/second", custom_script())
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new", "path", "change"),
+    [
+        (
+            "VirtualMachineExtension",
+            custom_script(4),
+            custom_script(8),
+            "protectedSettings.script",
+            rpc.PropertyDiff.UPDATE,
+        ),
+        (
+            "VirtualMachineScaleSet",
+            with_extensions({"name": "health"}),
+            with_extensions({"name": "health"}, custom_script()),
+            "virtualMachineProfile.extensionProfile.extensions[1]",
+            rpc.PropertyDiff.ADD,
+        ),
+    ],
+)
+def test_a_new_script_replaces_nothing(kind, old, new, path, change):
+    urn = f"urn:pulumi:dev::p::azure-native:compute:{kind}::name"
+    diff = Provider().Diff(rpc.DiffRequest(urn=urn, old_inputs=struct(old), news=struct(new)), None)
+    changes = {key: each.kind for key, each in diff.detailedDiff.items()}
+    assert (changes, list(diff.replaces)) == ({path: change}, [])
 
 
 def test_rehearsed_nodes_use_quota_until_they_are_deleted(cloud):

@@ -2,5 +2,5 @@
 
 pulumi -> provider (gRPC plugin) --.
                                     >-> server (HTTP, loopback) -> cloud -> azure.json
-preflight -> Azure SDK -----------'
+ndforge -> azure-core (HTTP) ------'
 """

@@ -27,7 +27,7 @@ _PROFILES = {"MIG1g": (1, 1), "MIG2g": (2, 2), "MIG3g": (3, 4), "MIG4g": (4, 4),
 
 
 def admit(new: dict[str, Any], resources: Resources, market: Market) -> None:
-    """Check a cluster or a pool before it is stored. Those that a cluster lists are stored here."""
+    """Check a cluster or a pool before it is stored. A cluster's inline pools are stored here."""
     if new["type"] == ids.AKS_POOL:
         new["location"] = resources[new["id"].lower().rpartition("/agentpools/")[0]].get(
             "location", ""
@@ -85,7 +85,7 @@ def _check_pool(pool: dict[str, Any], resources: Resources, market: Market) -> N
 
 def _mig_problem(pool: Properties, version: str, market: Market) -> str | None:
     single, listed = pool.get("gpuInstanceProfile"), dig(pool, "gpuProfile.nvidia.migProfiles")
-    profiles = listed or [single] * bool(single)
+    profiles = listed or ([single] if single else [])
     size, name = catalogue.find(pool["vmSize"]), catalogue.decode(pool["vmSize"])
     gpu = size.gpu if size else name and (name.accelerator or "A100")
     unregistered = _MIXED_NEEDS.intersection(map(str.lower, market.scenario.unregistered))

@@ -40,7 +40,7 @@ class Cloud:
             return _as_read(_found(resource_id, state.resources), state, user_data=user_data)
 
     def put(self, resource_id: str, properties: Properties) -> Properties:
-        """It returns when its operation has ended, as the provider does."""
+        """Create or update a resource and, as the provider does, wait for the operation to end."""
         with self.compute.changing() as state:
             operation = self._write(resource_id, properties, state)
         if operation and (error := self.compute.progress(operation).get("error")):
@@ -48,7 +48,7 @@ class Cloud:
         return self.get(resource_id)
 
     def patch(self, resource_id: str, change: Properties) -> str | None:
-        """The id of the operation that it begins, if any."""
+        """Change a resource, and return the id of the operation that this begins, if any."""
         with self.compute.changing() as state:
             merged = _merged(copy.deepcopy(_found(resource_id, state.resources)), change)
             return self._write(resource_id, merged, state)
@@ -56,7 +56,7 @@ class Cloud:
     def delete(self, resource_id: str) -> None:
         with self.compute.changing() as state:
             _delete(resource_id, state.resources)
-        self.compute.tell()
+        self.compute.notify_observer()
 
     def usages(self, region: str) -> list[dict[str, Any]]:
         with self._resources() as resources:
@@ -97,7 +97,7 @@ class Cloud:
             for resource in resources.values():
                 if resource["type"] == ids.SCALE_SET:
                     resource["sku"]["capacity"] = capacity
-        self.compute.tell()
+        self.compute.notify_observer()
 
     def _write(self, resource_id: str, properties: Properties, state: State) -> str | None:
         resources = state.resources

@@ -13,7 +13,7 @@ from ndforge.arm.properties import Properties
 from ndforge.rehearsal import machines, views
 from ndforge.rehearsal.market import Market
 from ndforge.rehearsal.refusals import RefusalError
-from ndforge.rehearsal.state import Machine, Operation, State, opened
+from ndforge.rehearsal.state import Operation, RehearsedVm, State, opened
 
 Observer = Callable[[Sequence[views.Guest]], None]
 
@@ -85,9 +85,9 @@ class Compute:
                 for operation in running:
                     machines.finish(operation, state, self.market.scenario)
             if running:
-                self.tell()
+                self.notify_observer()
 
-    def tell(self) -> None:
+    def notify_observer(self) -> None:
         with self._changing:
             if self.observer:
                 self.observer(self.guests())
@@ -118,7 +118,7 @@ def _key(owner: str, state: State) -> str:
     return owner.lower()
 
 
-def _chosen(among: list[Machine], instance_ids: Sequence[str] | None) -> list[Machine]:
+def _chosen(among: list[RehearsedVm], instance_ids: Sequence[str] | None) -> list[RehearsedVm]:
     by_id = {str(machine.number): machine for machine in among}
     for unknown in sorted(set(instance_ids or ()) - by_id.keys()):
         message = f"The provided instanceId {unknown} is not an active VM instanceId."

@@ -13,8 +13,8 @@ _BLOBS = f"{_ACCOUNT}/blobServices"
 
 
 @dataclass(frozen=True)
-class Kind:
-    """`path` is the id, with inputs in braces. A change to those, or `force_new`, replaces."""
+class ResourceKind:
+    """`path` is the id, with inputs in braces. Changing one, or a `force_new` input, replaces."""
 
     path: str
     force_new: tuple[str, ...] = ()
@@ -33,14 +33,14 @@ class Kind:
         return self.path.format_map(given).replace("//", "/")
 
 
-def _top_level(resource_type: str, name_input: str, *force_new: str) -> Kind:
-    return Kind(f"{_GROUP}/providers/Microsoft.{resource_type}/{{{name_input}}}", force_new)
+def _top_level(resource_type: str, name_input: str, *force_new: str) -> ResourceKind:
+    return ResourceKind(f"{_GROUP}/providers/Microsoft.{resource_type}/{{{name_input}}}", force_new)
 
 
 # Only the kinds that `kind_of` would get wrong. `force_new` is as in the provider's source.
 _KINDS = {
-    "ResourceGroup": Kind(_GROUP, ("location",)),
-    "Resource": Kind(
+    "ResourceGroup": ResourceKind(_GROUP, ("location",)),
+    "Resource": ResourceKind(
         f"{_GROUP}/providers/{{resourceProviderNamespace}}/{{parentResourcePath}}"
         "/{resourceType}/{resourceName}"
     ),
@@ -65,34 +65,36 @@ _KINDS = {
     "PrivateZone": _top_level("Network/privateDnsZones", "privateZoneName"),
     "StorageAccount": _top_level("Storage/storageAccounts", "accountName", "location"),
     "UserAssignedIdentity": _top_level("ManagedIdentity/userAssignedIdentities", "resourceName"),
-    "Subnet": Kind(f"{_NETWORK}/virtualNetworks/{{virtualNetworkName}}/subnets/{{subnetName}}"),
-    "SecurityRule": Kind(
+    "Subnet": ResourceKind(
+        f"{_NETWORK}/virtualNetworks/{{virtualNetworkName}}/subnets/{{subnetName}}"
+    ),
+    "SecurityRule": ResourceKind(
         f"{_NETWORK}/networkSecurityGroups/{{networkSecurityGroupName}}"
         "/securityRules/{securityRuleName}"
     ),
-    "PrivateDnsZoneGroup": Kind(
+    "PrivateDnsZoneGroup": ResourceKind(
         f"{_NETWORK}/privateEndpoints/{{privateEndpointName}}"
         "/privateDnsZoneGroups/{privateDnsZoneGroupName}"
     ),
-    "VirtualNetworkLink": Kind(
+    "VirtualNetworkLink": ResourceKind(
         f"{_NETWORK}/privateDnsZones/{{privateZoneName}}"
         "/virtualNetworkLinks/{virtualNetworkLinkName}"
     ),
-    "BlobServiceProperties": Kind(f"{_BLOBS}/{{blobServicesName}}"),
-    "BlobContainer": Kind(f"{_BLOBS}/default/containers/{{containerName}}"),
-    "FileShare": Kind(f"{_ACCOUNT}/fileServices/default/shares/{{shareName}}"),
+    "BlobServiceProperties": ResourceKind(f"{_BLOBS}/{{blobServicesName}}"),
+    "BlobContainer": ResourceKind(f"{_BLOBS}/default/containers/{{containerName}}"),
+    "FileShare": ResourceKind(f"{_ACCOUNT}/fileServices/default/shares/{{shareName}}"),
     "VirtualMachineExtension": _top_level(
         "Compute/virtualMachines/{vmName}/extensions", "vmExtensionName"
     ),
-    "RoleAssignment": Kind(
+    "RoleAssignment": ResourceKind(
         "{scope}/providers/Microsoft.Authorization/roleAssignments/{roleAssignmentName}",
         ("principalId",),
     ),
 }
 
 
-def kind_of(token: str) -> Kind:
-    """From a resource's type or its `get` function. Most kinds follow one pattern."""
+def kind_of(token: str) -> ResourceKind:
+    """The kind for a resource's type or for its `get` function. Most follow one pattern."""
     _, module, member = token.split(":")
     name = re.sub("^get", "", member)
     camel = name[0].lower() + name[1:]

@@ -1,4 +1,4 @@
-"""The life of the rehearsed machines: made to match their scale set, then operated on."""
+"""Create rehearsed VMs to match their scale set, and apply operations to them."""
 
 import copy
 import hashlib
@@ -12,7 +12,7 @@ from ipaddress import IPv4Network
 from ndforge.arm import ids
 from ndforge.arm.properties import Properties, dig
 from ndforge.rehearsal.scenario import Scenario
-from ndforge.rehearsal.state import Machine, Operation, State
+from ndforge.rehearsal.state import Operation, RehearsedVm, State
 
 NO_HARDWARE = "AllocationFailed"
 
@@ -35,7 +35,7 @@ def unique_id(state: State) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"rehearsal/{state.serial}"))
 
 
-def match_owners(state: State, scenario: Scenario) -> list[Machine]:
+def match_owners(state: State, scenario: Scenario) -> list[RehearsedVm]:
     """Drop the machines that nothing owns any more, and return those that are new."""
     state.machines = [each for each in state.machines if each.owner in state.resources]
     new = []
@@ -51,7 +51,7 @@ def match_owners(state: State, scenario: Scenario) -> list[Machine]:
     return new
 
 
-def begin(action: str, machines: Sequence[Machine], state: State) -> Operation:
+def begin(action: str, machines: Sequence[RehearsedVm], state: State) -> Operation:
     for machine in machines:
         if action != "create":
             machine.provisioning = "Deleting" if action == "delete" else "Updating"
@@ -70,7 +70,7 @@ def finish(operation: Operation, state: State, scenario: Scenario) -> None:
     operation.status = "Failed" if operation.problem else "Succeeded"
 
 
-def _apply(action: str, machine: Machine, state: State, scenario: Scenario) -> None:
+def _apply(action: str, machine: RehearsedVm, state: State, scenario: Scenario) -> None:
     was_running = machine.power == "running"
     match action:
         case "delete":
@@ -85,7 +85,8 @@ def _apply(action: str, machine: Machine, state: State, scenario: Scenario) -> N
             machine.boots += 1
         case "reimage":
             _image(machine, state, scenario)
-            machine.boots += was_running
+            if was_running:
+                machine.boots += 1
         case "manualupgrade":
             before = _reference(machine, state)
             machine.model = _stored(state.resources[machine.owner], state)
@@ -93,7 +94,7 @@ def _apply(action: str, machine: Machine, state: State, scenario: Scenario) -> N
                 _apply("reimage", machine, state, scenario)
 
 
-def _allocate(machine: Machine, state: State, scenario: Scenario) -> None:
+def _allocate(machine: RehearsedVm, state: State, scenario: Scenario) -> None:
     others = [each for each in state.machines_of(machine.owner) if each is not machine]
     room = scenario.hardware_for if machine.number is not None else None
     if room is not None and sum(each.power == "running" for each in others) >= room:
@@ -105,11 +106,12 @@ def _allocate(machine: Machine, state: State, scenario: Scenario) -> None:
     machine.hosts += 1
 
 
-def _create(owner: Properties, state: State, scenario: Scenario) -> Machine:
+def _create(owner: Properties, state: State, scenario: Scenario) -> RehearsedVm:
     key, profile = owner["id"].lower(), profile_of(owner)
     if "sku" in owner:
         number = state.last_numbers.get(key, 0) + 1
-        number += number % 3 == 0  # Azure's ids skip too, so nothing may count on them
+        if number % 3 == 0:  # Azure skips ids too, so no code may assume that they are consecutive
+            number += 1
         state.last_numbers[key] = number
         prefix = dig(profile, "osProfile.computerNamePrefix") or owner["name"]
         name = prefix + "".join(_BASE_36[number // 36**place % 36] for place in range(5, -1, -1))
@@ -118,7 +120,7 @@ def _create(owner: Properties, state: State, scenario: Scenario) -> Machine:
         number, name = None, dig(profile, "osProfile.computerName") or owner["name"]
         interface = str(dig(owner, "networkProfile.networkInterfaces[0].id")).lower()
         address = dig(state.resources.get(interface), "ipConfigurations[0].privateIPAddress")
-    machine = Machine(
+    machine = RehearsedVm(
         owner=key,
         number=number,
         name=name,
@@ -149,12 +151,12 @@ def _stored(owner: Properties, state: State) -> str:
     return key
 
 
-def _reference(machine: Machine, state: State) -> Properties:
+def _reference(machine: RehearsedVm, state: State) -> Properties:
     return dig(state.profiles[machine.model], "storageProfile.imageReference") or {}
 
 
-def _image(machine: Machine, state: State, scenario: Scenario) -> None:
-    """From the machine's own model, which may be behind its scale set's."""
+def _image(machine: RehearsedVm, state: State, scenario: Scenario) -> None:
+    """Make a new OS disk from the machine's own model, which may be older than its scale set's."""
     version = _reference(machine, state).get("version")
     machine.version = scenario.latest_image if version == "latest" else version
     machine.imaged_with = machine.model

@@ -33,32 +33,32 @@ def family_of(size: str) -> str:
     return _GENERAL_PURPOSE.get(series, made_up) if name.family == "D" else made_up
 
 
-def size_of(machines: Properties) -> str:
+def size_of(resource: Properties) -> str:
     return str(
-        dig(machines, "sku.name")
-        or dig(machines, "hardwareProfile.vmSize")
-        or machines.get("vmSize")
+        dig(resource, "sku.name")
+        or dig(resource, "hardwareProfile.vmSize")
+        or resource.get("vmSize")
         or ""
     )
 
 
-def is_spot(machines: Properties) -> bool:
-    return "Spot" in (machines.get("priority"), dig(machines, "virtualMachineProfile.priority"))
+def is_spot(resource: Properties) -> bool:
+    return "Spot" in (resource.get("priority"), dig(resource, "virtualMachineProfile.priority"))
 
 
 def usage_of(resources: Iterable[Properties]) -> Counter[str]:
     """What VMs, scale sets and AKS pools take from each quota row."""
     used: Counter[str] = Counter()
-    for machines in resources:
-        name = catalogue.decode(size_of(machines))
-        kind = str(machines.get("type"))
+    for resource in resources:
+        name = catalogue.decode(size_of(resource))
+        kind = str(resource.get("type"))
         if name is None or not kind.startswith(("Microsoft.Compute/virtual", ids.AKS_POOL)):
             continue
-        is_scale_set = "sku" in machines or kind == ids.AKS_POOL
+        is_scale_set = "sku" in resource or kind == ids.AKS_POOL
         count = (
-            int(dig(machines, "sku.capacity") or machines.get("count") or 0) if is_scale_set else 1
+            int(dig(resource, "sku.capacity") or resource.get("count") or 0) if is_scale_set else 1
         )
-        rows = ["lowPriorityCores"] if is_spot(machines) else [family_of(str(name)), "cores"]
+        rows = ["lowPriorityCores"] if is_spot(resource) else [family_of(str(name)), "cores"]
         used.update(dict.fromkeys(rows, count * name.vcpus))
         used.update(virtualMachines=count, virtualMachineScaleSets=int(is_scale_set))
     return used

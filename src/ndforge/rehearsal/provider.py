@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Iterator, Mapping
 from http.client import HTTPConnection
+from itertools import zip_longest
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -17,7 +18,7 @@ from pulumi.runtime.rpc import UNKNOWN
 
 from ndforge.arm.errors import code_in, means_absent
 from ndforge.arm.properties import Properties, flatten
-from ndforge.rehearsal.kinds import Kind, kind_of
+from ndforge.rehearsal.kinds import ResourceKind, kind_of
 from ndforge.rehearsal.plugin import Plugin, plain, serve, struct
 
 _AUTO_NAMED = "__createBeforeDelete"
@@ -118,7 +119,7 @@ class Provider(Plugin):
             self._call("DELETE", request.id)
         return Empty()
 
-    def _put(self, resource_id: str, kind: Kind, inputs: Properties) -> Properties:
+    def _put(self, resource_id: str, kind: ResourceKind, inputs: Properties) -> Properties:
         body = {key: value for key, value in inputs.items() if key not in kind.path_inputs}
         body.pop(_AUTO_NAMED, None)
         return self._call("PUT", resource_id, flatten(body))
@@ -154,7 +155,7 @@ def _reported(context: Any) -> Iterator[None]:
         context.abort(grpc.StatusCode.UNKNOWN, message)
 
 
-def _kind(urn: str) -> Kind:
+def _kind(urn: str) -> ResourceKind:
     return kind_of(urn.split("::")[2].rpartition("$")[2])
 
 
@@ -178,8 +179,8 @@ def _changes(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, str]]:
         for key in old.keys() | new.keys():
             step = f".{key}" if key.isidentifier() else f"[{json.dumps(key)}]"
             yield from _changes(old.get(key), new.get(key), (path + step).lstrip("."))
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, pair in enumerate(zip(old, new, strict=True)):
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, pair in enumerate(zip_longest(old, new)):
             yield from _changes(*pair, f"{path}[{index}]")
     elif old != new:
         yield path, "ADD" if old is None else "DELETE" if new is None else "UPDATE"

@@ -8,7 +8,7 @@ import base64
 import re
 from collections.abc import Iterator, Mapping
 from ipaddress import ip_network
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 from ndforge import catalogue
@@ -61,6 +61,7 @@ _IN_USE = {
 }
 _QUOTA_LABELS = {"cores": "Total Regional Cores", "lowPriorityCores": "LowPriorityCores"}
 _CUSTOM_DATA_BYTES = 65_535
+_SCRIPT_CHARACTERS = 256 * 1024  # of base64
 
 Resources = Mapping[str, Properties]  # by lower-case id
 
@@ -104,6 +105,7 @@ def check_put(new: Properties, resources: Resources, market: Market) -> None:
             raise RefusalError(400, "OverlappingSubnetsNotPermittedInSecurityRule", message)
     if new.get("enabledProtocols") == "NFS":
         _check_nfs_share(new, resources[key.partition("/fileservices/")[0]])
+    _check_custom_scripts(new, resources)
     old = resources.get(key)
     for path in _IMMUTABLE.get(new["type"], ()) if old else ():
         if dig(old, path) != dig(new, path):
@@ -126,6 +128,23 @@ def _check_nfs_share(share: Properties, account: Properties) -> None:
     if account.get("kind") != "FileStorage" or not 100 <= share.get("shareQuota", 0) <= 102_400:
         message = "An NFS share needs a FileStorage account, and 100 to 102400 GiB."
         raise RefusalError(400, "InvalidHeaderValue", message)
+
+
+def _check_custom_scripts(new: Properties, resources: Resources) -> None:
+    extensions = dig(new, f"{_PROFILE}.extensionProfile.extensions") or ()
+    if new["type"] == f"{ids.VIRTUAL_MACHINE}/extensions":
+        prefix = new["id"].lower().removesuffix(new["name"].lower())
+        after = {**resources, new["id"].lower(): new}
+        extensions = [each for key, each in after.items() if key.startswith(prefix)]
+    # A stored extension's `type` is its resource type, so only the publisher identifies it.
+    scripts = [each for each in extensions if each.get("publisher") == "Microsoft.Azure.Extensions"]
+    if len(scripts) > 1:
+        message = "Multiple VMExtensions per handler not supported for OS type 'Linux'."
+        raise RefusalError(400, "BadRequest", message)
+    for extension, settings in product(scripts, ("settings", "protectedSettings")):
+        if len(dig(extension, f"{settings}.script") or "") > _SCRIPT_CHARACTERS:
+            message = f"A script must be at most {_SCRIPT_CHARACTERS} characters of base64."
+            raise RefusalError(400, "InvalidParameter", message)
 
 
 def _check_machines(new: Properties, old: Properties | None) -> None:

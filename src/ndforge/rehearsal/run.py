@@ -38,7 +38,7 @@ _SHIMS = {
 
 def rehearse(command: Sequence[str], scenario: Scenario) -> int:
     cwd = Path.cwd()
-    _refuse_escapes(command, cwd)
+    _refuse_to_leave_mirror(command, cwd)
     put_pulumi_on_path()
     root = find_root(cwd)
     state = (root or cwd) / STATE
@@ -54,7 +54,7 @@ def rehearse(command: Sequence[str], scenario: Scenario) -> int:
         return _run(command, cwd, _environment(state, endpoint) | {"PWD": str(cwd)})
 
 
-def _refuse_escapes(command: Sequence[str], cwd: Path) -> None:
+def _refuse_to_leave_mirror(command: Sequence[str], cwd: Path) -> None:
     if f"/{STATE}/" in f"{cwd}/":
         raise InputError("this is a rehearsal already", fix="run the command by itself")
     leaves = any(word.startswith(("-C", "--cwd", "--config-file")) for word in command)

@@ -68,13 +68,15 @@ class _Server(ThreadingHTTPServer):
             return _Reply({})
         if call.method == "PATCH":
             operation = self._cloud.patch(call.path, flatten(call.body))
-            return _Reply(_nested(self._cloud.get(call.path)), 200, self._polled(call, operation))
+            return _Reply(
+                _nested(self._cloud.get(call.path)), 200, self._polling_headers(call, operation)
+            )
         if action := re.fullmatch(f"({_MACHINES})/({'|'.join(ACTIONS)})", call.path):
             operation = self._cloud.compute.act(action[1], action[2], call.body.get("instanceIds"))
-            return _Reply(None, 202, self._polled(call, operation))
+            return _Reply(None, 202, self._polling_headers(call, operation))
         raise RefusalError(400, "BadRequest", "The rehearsal does not cover this call.")
 
-    def _polled(self, call: Call, operation: str | None) -> dict[str, str]:
+    def _polling_headers(self, call: Call, operation: str | None) -> dict[str, str]:
         subscription = call.path.partition("/resourceGroups/")[0]
         path = f"{subscription}/providers/Microsoft.Compute/locations/here/operations/{operation}"
         return {"Azure-AsyncOperation": f"{self.url}{path}"} if operation else {}
@@ -106,7 +108,9 @@ class _Server(ThreadingHTTPServer):
             missing = fold(feature[1]) in map(fold, self._cloud.market.scenario.unregistered)
             return {"properties": {"state": "NotRegistered" if missing else "Registered"}}
         if re.fullmatch("/subscriptions/[^/]+/providers/Microsoft.ContainerService", path):
-            versions = ["2025-09-01", *["2024-03-01"] * self._cloud.market.scenario.generic_pools]
+            versions = ["2025-09-01"]
+            if self._cloud.market.scenario.generic_pools:
+                versions.append("2024-03-01")
             return {"resourceTypes": [{"resourceType": "managedClusters", "apiVersions": versions}]}
         if path.endswith(_PERMISSIONS):
             return {"value": self._cloud.permissions(path.removesuffix(_PERMISSIONS))}

@@ -14,7 +14,7 @@ FORMAT = 1
 Resources = dict[str, dict[str, Any]]  # by lower-case id
 
 
-class Machine(msgspec.Struct, kw_only=True, rename="camel"):
+class RehearsedVm(msgspec.Struct, kw_only=True, rename="camel"):
     """A scale set's instance, or a lone VM."""
 
     owner: str  # the lower-case id of the scale set, or the VM's own
@@ -46,13 +46,13 @@ class Operation(msgspec.Struct, kw_only=True, rename="camel"):
 class State(msgspec.Struct, kw_only=True, rename="camel"):
     format: int
     resources: Resources
-    machines: list[Machine] = []
+    machines: list[RehearsedVm] = []
     profiles: dict[str, dict[str, Any]] = {}  # stored once, as custom data is large
     operations: list[Operation] = []
     last_numbers: dict[str, int] = {}  # by scale set
     serial: int = 0
 
-    def machines_of(self, owner: str) -> list[Machine]:
+    def machines_of(self, owner: str) -> list[RehearsedVm]:
         return [machine for machine in self.machines if machine.owner == owner.lower()]
 
 

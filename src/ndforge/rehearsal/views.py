@@ -9,7 +9,7 @@ from typing import Any
 from ndforge.arm.properties import Properties, dig
 from ndforge.rehearsal.machines import NO_HARDWARE, key_of, profile_of
 from ndforge.rehearsal.scenario import Scenario
-from ndforge.rehearsal.state import Machine, Operation, State
+from ndforge.rehearsal.state import Operation, RehearsedVm, State
 
 _PROBLEMS = {
     NO_HARDWARE: "(rehearsal) Allocation failed. We do not have sufficient capacity for the "
@@ -102,7 +102,7 @@ def interfaces(key: str, state: State) -> list[Properties]:
     ]
 
 
-def instance_view(machine: Machine, scenario: Scenario) -> Properties:
+def instance_view(machine: RehearsedVm, scenario: Scenario) -> Properties:
     provisioning = {"code": f"ProvisioningState/{machine.provisioning.lower()}"}
     if machine.provisioning == "Failed":
         code = f"{provisioning['code']}/{machine.problem}"
@@ -130,16 +130,16 @@ def progress(operation: Operation) -> Properties:
     return shown
 
 
-def _resource_name(machine: Machine, state: State) -> str:
+def _resource_name(machine: RehearsedVm, state: State) -> str:
     name = str(state.resources[machine.owner]["name"])
     return name if machine.number is None else f"{name}_{machine.number}"
 
 
-def _image(machine: Machine, state: State) -> dict[str, Any]:
+def _image(machine: RehearsedVm, state: State) -> dict[str, Any]:
     reference = dig(state.profiles[machine.imaged_with], "storageProfile.imageReference") or {}
     return {**reference, **({"exactVersion": machine.version} if machine.version else {})}
 
 
-def _disk(machine: Machine, state: State) -> Properties:
+def _disk(machine: RehearsedVm, state: State) -> Properties:
     disk = dig(state.profiles[machine.imaged_with], "storageProfile.osDisk") or {}
     return {**disk, "name": machine.disk}
