@@ -1,5 +1,6 @@
 """What all components share: their names, tags and way of refusing."""
 
+import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -40,7 +41,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def refuse(findings: Iterable[Finding]) -> None:
-    """Stop the deployment if there are any."""
+    """Stop the deployment if there are any findings."""
     if report := render_text(findings):
         raise pulumi.RunError(f"ndforge stopped this deployment:\n{report}")
 
@@ -52,4 +53,8 @@ def failures(findings: Iterable[Finding]) -> list[Finding]:
 def warn(findings: Iterable[Finding], resource: pulumi.Resource | None = None) -> None:
     for finding in findings:
         if finding.status is not Status.PASS:
-            pulumi.log.warn(render_text([finding]).removeprefix("WARN").lstrip(), resource)
+            # Pulumi puts its own "warning:" in front.
+            label = "" if finding.status is Status.WARN else f"{finding.status.name} "
+            fix = textwrap.indent(f"\nfix: {finding.fix}", " " * 8) if finding.fix else ""
+            text = f"{label}{finding.subject}: {finding.message} [{finding.id}]{fix}"
+            pulumi.log.warn(text, resource)

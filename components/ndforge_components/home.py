@@ -49,6 +49,6 @@ class Home(Component):
 
     def export(self, address: pulumi.Input[str | None] = None) -> pulumi.Output[str]:
         """What to mount: by the account's name, or by an endpoint's address if one is given."""
-        return pulumi.Output.all(address, self.account.name, self.share.name).apply(
-            lambda got: f"{got[0] or f'{got[1]}.file.core.windows.net'}:/{got[1]}/{got[2]}"
-        )
+        by_name = pulumi.Output.format("{}.file.core.windows.net", self.account.name)
+        host = pulumi.Output.all(address, by_name).apply(lambda hosts: hosts[0] or hosts[1])
+        return pulumi.Output.format("{}:/{}/{}", host, self.account.name, self.share.name)

@@ -1,13 +1,14 @@
-"""Ask Azure through the provider, and so as exactly the identity that deploys."""
+"""Read Azure through the Pulumi provider, so that reads use the identity that deploys."""
 
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pulumi
+from azure.core.credentials import AccessToken
 
 from ndforge.arm import ids
 from ndforge.arm.errors import ArmError, code_in, means_absent
@@ -16,9 +17,6 @@ from ndforge.arm.login import AmbientLogin, Login
 from ndforge.arm.properties import Properties
 from ndforge_components.base import failures, plain_errors, refuse, warn
 from ndforge_node.findings import Finding, Status
-
-if TYPE_CHECKING:
-    from azure.core.credentials import AccessToken
 
 _PACKAGE = "azure-native"
 # Each type's function, and its arguments for the names in a resource id.
@@ -33,7 +31,7 @@ _GETTERS = {resource_type.lower(): getter for resource_type, getter in _FUNCTION
 
 
 def stack_config() -> dict[str, Any]:
-    """All of it: `pulumi.Config` cannot list keys, and so cannot notice a misspelt one."""
+    """The whole config, as `pulumi.Config` cannot list keys and so cannot notice a misspelt one."""
     return pulumi.runtime.config.get_config_env() | pulumi.runtime.config.CONFIG.get()
 
 
@@ -89,9 +87,7 @@ class _KnownLogin:
     def subscription(self) -> str:
         return self.subscription_guid
 
-    def get_token(self, *scopes: str, **options: Any) -> "AccessToken":
-        from azure.core.credentials import AccessToken
-
+    def get_token(self, *scopes: str, **options: Any) -> AccessToken:
         # The provider gives no expiry, and preflight ends long before any token does.
         return AccessToken(self.token, int(time.time()) + 3600)
 
@@ -123,12 +119,14 @@ def guarded_subnet(component: pulumi.Resource, subnet_id: pulumi.Input[str]) -> 
     """
 
     def check(resource_id: str) -> str:
-        theirs = re.match("(?i)/subscriptions/([^/]+)/", resource_id)
+        of_subnet = re.match("(?i)/subscriptions/([^/]+)/", resource_id)
         with plain_errors():
-            ours = Provider(pulumi.ResourceOptions(parent=component)).subscription()
-        if theirs and ours and theirs[1].lower() != ours.lower():
-            message = f"the cluster's network is in {theirs[1]}, and you are working in {ours}"
-            fix = f"run `pulumi config set azure-native:subscriptionId {theirs[1]}`"
+            of_provider = Provider(pulumi.ResourceOptions(parent=component)).subscription()
+        if of_subnet and of_provider and of_subnet[1].lower() != of_provider.lower():
+            message = (
+                f"the cluster's network is in {of_subnet[1]}, and you are working in {of_provider}"
+            )
+            fix = f"run `pulumi config set azure-native:subscriptionId {of_subnet[1]}`"
             refuse([Finding("move", Status.FAIL, "subscription", message, fix)])
         return resource_id
 

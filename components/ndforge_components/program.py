@@ -6,7 +6,6 @@ import pulumi
 
 from ndforge.engine.project import find_root
 from ndforge.spec import ClusterSpec, aks_from_config, from_config, is_aks
-from ndforge.startup import collect_garbage_rarely
 from ndforge_components.aks_cluster import AksCluster
 from ndforge_components.base import plain_errors
 from ndforge_components.cluster import Cluster
@@ -30,7 +29,6 @@ def stack_spec() -> ClusterSpec:
 
 
 def deploy_stack() -> Cluster | AksCluster:
-    collect_garbage_rarely()
     return _deploy_pools() if is_aks(stack_config()) else _deploy_cluster()
 
 

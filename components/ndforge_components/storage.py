@@ -73,6 +73,7 @@ class Storage(Component):
 def kept_group(
     owner: Component, name: str, spec: StorageSpec, purpose: str, azure_name: str
 ) -> "resources.ResourceGroup":
+    """The resource group for data that outlives the cluster: the user's own, or a new one."""
     if spec.storage_resource_group:
         client = authorization.get_client_config_output(pulumi.InvokeOptions(parent=owner))
         group_id = pulumi.Output.format(

@@ -1,4 +1,4 @@
-"""A subnet's private way to a storage account."""
+"""A private endpoint through which a subnet reaches a storage account."""
 
 import re
 from collections.abc import Mapping

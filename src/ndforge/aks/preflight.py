@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ndforge import addresses
 from ndforge.arm import ids
+from ndforge.arm.client import ArmClient
 from ndforge.arm.errors import ArmError
 from ndforge.arm.ids import ResourceId
 from ndforge.arm.properties import dig
@@ -17,14 +17,11 @@ from ndforge.preflight import network
 from ndforge.preflight.facts import RegionFacts
 from ndforge.preflight.gather import Question, gather
 from ndforge.preflight.judge import judge, unread
-from ndforge.preflight.offers import harmless
+from ndforge.preflight.offers import as_warning
 from ndforge.preflight.plan import Machines, Part, Plan
+from ndforge.spec.aks import AksSpec
 from ndforge.spec.aks_pool import Pool
 from ndforge_node.findings import Finding, Status
-
-if TYPE_CHECKING:
-    from ndforge.arm.client import ArmClient
-    from ndforge.spec.aks import AksSpec
 
 NAMESPACE = "Microsoft.ContainerService"
 SYSTEM_NODES = 2
@@ -33,7 +30,7 @@ _ONE_FABRIC = "AKSInfinibandSupport"
 _MIXED_MIG = ("ManagedGPUExperiencePreview", "MixedMIGStrategyPreview")
 
 
-def judge_azure(now: Situation, azure: "ArmClient") -> list[Finding]:
+def judge_azure(now: Situation, azure: ArmClient) -> list[Finding]:
     questions = {
         "the subscription's features": Question(azure, lambda: _read_features(now, azure)),
         "the pools' subnets": Question(azure, lambda: list(_judge_subnets(now, azure))),
@@ -46,7 +43,7 @@ def judge_azure(now: Situation, azure: "ArmClient") -> list[Finding]:
     return findings
 
 
-def choose_carriers(now: Situation, azure: "ArmClient") -> tuple[Situation, list[Finding]]:
+def choose_carriers(now: Situation, azure: ArmClient) -> tuple[Situation, list[Finding]]:
     """Ask whether the generic resource can create a mixed pool, if there is one to create."""
     new = [p.key for p in now.spec.gpu_pools if p.kind == "mixed" and now.held(p) is None]
     if not new:
@@ -69,30 +66,30 @@ def plan_for(now: Situation, *, upgrading: bool = False) -> Plan:
     parts = []
     for pool in now.spec.gpu_pools:
         held = now.granted(pool)
-        wanted = max(pool.nodes + upgrading * pool.surge_nodes, held or 0)
+        wanted = max(pool.nodes + (pool.surge_nodes if upgrading else 0), held or 0)
         running = None if held is None else Machines(pool.size, held)
         label = f"pool {pool.key}"
         parts.append(
-            Part(label, Machines(pool.size, wanted), running, pool.zone, apart=not pool.fabric)
+            Part(label, Machines(pool.size, wanted), running, pool.zone, needs_fabric=pool.fabric)
         )
     for old in now.old:
         kept = Machines(old.size, old.nodes)
-        parts.append(Part(f"old pool {old.name}", kept, kept, apart=True))
+        parts.append(Part(f"old pool {old.name}", kept, kept, needs_fabric=False))
     if not now.spec.aks_cluster_id:
         system = now.live.get(SYSTEM_POOL)
-        own = Machines(system.size, system.nodes) if system else None
-        wanted_own = own or Machines(now.spec.system_size, SYSTEM_NODES)
-        parts.append(
-            Part("system pool", replace(wanted_own, count=wanted_own.count + upgrading), own)
-        )
+        running = Machines(system.size, system.nodes) if system else None
+        system_vms = running or Machines(now.spec.system_size, SYSTEM_NODES)
+        if upgrading:
+            system_vms = replace(system_vms, count=system_vms.count + 1)
+        parts.append(Part("system pool", system_vms, running))
     return Plan(parts[0], others=tuple(parts[1:]))
 
 
 def judge_region(now: Situation, facts: RegionFacts) -> list[Finding]:
     findings = judge(plan_for(now), facts)
-    short = {each.subject for each in findings if each.status is not Status.PASS}
+    short = {each.facts.get("quota") for each in findings if each.status is not Status.PASS}
     rows = [f for f in judge(plan_for(now, upgrading=True), facts) if f.id.startswith("quota-")]
-    lacking = [row for row in rows if row.status is Status.FAIL and row.subject not in short]
+    lacking = [row for row in rows if row.status is Status.FAIL and row.facts["quota"] not in short]
     for row in lacking:
         message = f"the pools fit, but an upgrade's extra nodes would not: {row.message}"
         fix = f"give the pools maxSurge: 0, to upgrade in place; or {row.fix}"
@@ -111,7 +108,7 @@ def features_needed(pool: Pool) -> tuple[str, ...]:
     return (_ONE_FABRIC,) if pool.fabric else ()
 
 
-def _read_features(now: Situation, azure: "ArmClient") -> list[Finding]:
+def _read_features(now: Situation, azure: ArmClient) -> list[Finding]:
     names = dict.fromkeys(name for pool in now.spec.gpu_pools for name in features_needed(pool))
     return list(judge_features(now, {name: azure.feature(NAMESPACE, name) for name in names}))
 
@@ -134,7 +131,7 @@ def judge_features(now: Situation, states: Mapping[str, str]) -> Iterator[Findin
             fix += "; or set fabric: false if the nodes work apart"
         finding = Finding("aks-feature", Status.FAIL, feature, message, fix)
         grows = any((held := now.granted(pool)) is None or pool.nodes > held for pool in pools)
-        yield finding if grows else harmless(finding)
+        yield finding if grows else as_warning(finding)
 
 
 def addresses_needed(now: Situation) -> Counter[str]:
@@ -147,11 +144,12 @@ def addresses_needed(now: Situation) -> Counter[str]:
     for pool in now.spec.gpu_pools:
         more = pool.nodes - (now.held(pool) or 0)
         if more > 0 and (subnet := pool.subnet_id or first.get("vnetSubnetID")):
-            needed[subnet] += (more + pool.surge_nodes) * (1 + per_pod * pool.max_pods)
+            per_node = 1 + pool.max_pods if per_pod else 1
+            needed[subnet] += (more + pool.surge_nodes) * per_node
     return needed
 
 
-def _judge_subnets(now: Situation, azure: "ArmClient") -> Iterator[Finding]:
+def _judge_subnets(now: Situation, azure: ArmClient) -> Iterator[Finding]:
     for subnet, needed in addresses_needed(now).items():
         resource = ResourceId.parse(subnet)
         yield network.judge_subnet(subnet, azure.read(resource), needed)
@@ -160,7 +158,7 @@ def _judge_subnets(now: Situation, azure: "ArmClient") -> Iterator[Finding]:
             yield from network.judge_network(parent, now.spec.region, rdma=rdma)
 
 
-def judge_spec(spec: "AksSpec") -> Iterator[Finding]:
+def judge_spec(spec: AksSpec) -> Iterator[Finding]:
     """What is allowed, but worth knowing."""
     for pool in spec.gpu_pools:
         if pool.kind == "mixed":

@@ -25,7 +25,6 @@ _RETRY_SECONDS = 300
 _CONNECT_SECONDS = 10
 _READ_SECONDS = 120
 _SIGN_IN_FAILURE_SECONDS = 5
-_BODIES_AT_ONCE = 12
 
 
 class Deadline:
@@ -117,7 +116,6 @@ class WholeReply(HTTPPolicy[Any, Any]):
 
     def __init__(self, deadline: Deadline | None) -> None:
         self._deadline = deadline
-        self._reading = threading.Semaphore(_BODIES_AT_ONCE)
 
     def send(self, request: Request) -> Response:
         options = request.context.options
@@ -125,18 +123,15 @@ class WholeReply(HTTPPolicy[Any, Any]):
         seconds = self._deadline.left() if self._deadline else _READ_SECONDS
         if self._deadline and not seconds:
             raise too_slow(self._deadline.seconds)
+        # Only a streamed body is read in the large blocks that the transport is set up for.
         options.update(
             connection_timeout=min(_CONNECT_SECONDS, seconds), read_timeout=seconds, stream=True
         )
         response = self.next.send(request)
-        reply = response.http_response
-        if decoder is None or reply.status_code >= 300:
-            reply.read()
-            return response
-        # Every request waits for Azure at once, but only a few hold a body in memory.
-        with self._reading:
+        content = response.http_response.read()
+        if decoder and response.http_response.status_code < 300:
             try:
-                response.context["body"] = decoder(b"".join(reply.iter_bytes()))
+                response.context["body"] = decoder(content)
             except msgspec.DecodeError as error:
                 raise DecodeError(f"it is cut short or malformed ({error})") from None
         return response

@@ -101,6 +101,7 @@ class _Source:
 
     @cached_property
     def azure(self) -> "ArmClient":
+        # Every command imports this module, and the Azure libraries take 0.1 s to load.
         from ndforge.arm.client import ArmClient
 
         return ArmClient(AmbientLogin(self.config), seconds=self.seconds)
@@ -141,13 +142,13 @@ def _plan_from_flags(
 def _check_plan(plan: Plan, source: _Source, rate: float | None) -> Report:
     wanted = plan.nodes.wanted
     regions, caveats = source.read(plan)
-    caveats += _doubt_size(wanted.size, regions)
+    caveats += _check_size_name(wanted.size, regions)
     ranked = rank([assess(plan, facts) for facts in regions])
     return Report(wanted, ranked, [*caveats, *notes.judge_fabric(wanted)], cost_of(wanted, rate))
 
 
-def _doubt_size(size: str, regions: Sequence[RegionFacts]) -> list[Finding]:
-    """A size outside the catalogue is fine if Azure lists it, and else may be a slip."""
+def _check_size_name(size: str, regions: Sequence[RegionFacts]) -> list[Finding]:
+    """A size outside the catalogue is fine if Azure lists it. Otherwise it may be a typo."""
     listed = any(not isinstance(r.offers, ArmError) and fold(size) in r.offers for r in regions)
     near = catalogue.nearest(size, similarity=_TYPO_SIMILARITY)
     if listed or catalogue.find(size) or near is None:

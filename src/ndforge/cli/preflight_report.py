@@ -1,11 +1,12 @@
 """Print what `ndforge preflight` found, as text or JSON."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from ndforge.cli.terminal import table, wants_colour
 from ndforge.preflight.cost import Cost
-from ndforge.preflight.plan import HEAD, Machines
+from ndforge.preflight.plan import HEAD, NODES, Machines
 from ndforge.preflight.scan import RegionReport, second_choice
 from ndforge_node.findings import Finding, Status, render_json, render_text
 
@@ -56,16 +57,13 @@ class Report:
         if len(self.ranked) > 1:
             sections = [self._table(), f"In {best.region}:\n{details}", self._second_region()]
         else:
-            room = (
-                f"The most nodes that fit the quota today: {best.max_nodes}."
-                if best.is_open
-                else ""
-            )
-            sections = [details, room if best.max_nodes is not None else ""]
+            sections = [details]
+            if best.is_open and best.max_nodes is not None:
+                sections.append(f"The most nodes that fit the quota today: {best.max_nodes}.")
         return "\n\n".join(filter(None, [*sections, f"{self._cost()}\n{_NOT_CAPACITY}"]))
 
     def _table(self) -> str:
-        absent = [each.region for each in self.ranked if self._is_not_offered(each)]
+        absent = [each.region for each in self.ranked if _is_not_offered(each)]
         rows: list[tuple[object, ...]] = [("REGION", "STATUS", "MAX NODES", "ZONES", "OBSTACLE")]
         for each in self.ranked:
             if each.region not in absent:
@@ -75,19 +73,12 @@ class Report:
         sections = [table(rows)] if len(rows) > 1 else []
         return "\n".join(sections + ([f"Not offered in {', '.join(absent)}."] if absent else []))
 
-    def _is_not_offered(self, report: RegionReport) -> bool:
-        first = report.findings[0]
-        return first.id == "size-not-offered" and first.subject.startswith(self.nodes.size)
-
     def _second_region(self) -> str:
         second = second_choice(self.ranked)
         if second is None:
-            checked = " that could be checked" * any(
-                r.status is Status.UNKNOWN for r in self.ranked
-            )
-            return (
-                f"No second region{checked} has this size open to you; Azure support can open one."
-            )
+            some_unknown = any(each.status is Status.UNKNOWN for each in self.ranked)
+            region = "second region that could be checked" if some_unknown else "second region"
+            return f"No {region} has this size open to you; Azure support can open one."
         if second.fits:
             return f"Second region: {second.region} fits too. Keep its quota as a fallback."
         obstacles = [each for each in second.findings if each.status is not Status.PASS]
@@ -105,11 +96,15 @@ class Report:
         )
 
 
+def _is_not_offered(report: RegionReport) -> bool:
+    return any(f.id == "size-not-offered" and f.facts["for"] == NODES for f in report.findings)
+
+
 def _obstacle(report: RegionReport) -> str:
     if report.status is Status.PASS:
         return ""
     finding = next(each for each in report.findings if each.status is report.status)
-    if finding.id.startswith("quota-"):
-        return f"{finding.subject}: {finding.message.partition(':')[0]}"
-    whose = f"{HEAD}: " if HEAD in finding.subject else ""
-    return whose + finding.message.partition(";")[0][:100]
+    if "short" in finding.facts:
+        return f"{finding.subject}: {finding.facts['short']} {finding.facts['unit']} short"
+    whose = f"{HEAD}: " if finding.facts.get("for") == HEAD else ""
+    return whose + textwrap.shorten(finding.message, width=100, placeholder="...")

@@ -26,7 +26,6 @@ _NETWORK = API_VERSIONS["Microsoft.Network"]
 _SCALE_SET_NETWORK = "2018-10-01"  # the Network API has no later version for a scale set's NICs
 _RESOURCES = API_VERSIONS["Microsoft.Resources"]
 _WITH_USER_DATA = {"$expand": "userData"}
-_UNDER_WAY = ("creating", "updating", "deleting")
 # Another operation is running, or has overtaken ours.
 _IN_THE_WAY = ("Conflict", "OperationPreempted", "AnotherOperationInProgress")
 
@@ -38,14 +37,14 @@ class Fleet:
         self._azure = Session(login)
         self._group = group
         self._names = names
-        self.login = login
+        self._login = login
         self.subscription = self._azure.subscription()
         self.group_id = f"/subscriptions/{self.subscription}/resourceGroups/{group}"
         self.scale_set_id = f"{self.group_id}/providers/{ids.SCALE_SET}/{names.scale_set}"
         self._head_id = f"{self.group_id}/providers/{ids.VIRTUAL_MACHINE}/{names.head}"
 
     def read(self) -> Inventory:
-        """Seven calls at once, and one more for each further page of a list."""
+        """Read all machines with seven calls at once, and one more for each further page."""
         network = f"{self.group_id}/providers/Microsoft.Network"
         head_parts = [
             (f"{self._head_id}/instanceView", _COMPUTE),
@@ -66,7 +65,7 @@ class Fleet:
             )
 
     def nodes(self) -> list[Node]:
-        """In one call, and so without their addresses."""
+        """List the nodes with one call, which leaves out their addresses."""
         return nodes_in(self._instances(), [])
 
     def contents(self) -> list[Properties]:
@@ -75,23 +74,23 @@ class Fleet:
 
     def judge_growth(self, inventory: Inventory, more: int) -> tuple[list[Finding], list[Finding]]:
         """Preflight for `more` nodes: all findings, and those that stop the change."""
-        azure = ArmClient(self.login, seconds=DEADLINE_SECONDS)
+        azure = ArmClient(self._login, seconds=DEADLINE_SECONDS)
         return judge_growth(inventory.scale_set, more, azure, spot=inventory.is_spot)
 
     def settle(self, machines: Sequence[Machine], meanwhile: Meanwhile | None = None) -> Inventory:
         """Wait for what Azure is still doing to these, perhaps for a command that was cut off."""
         watched = {machine.resource_id.lower() for machine in machines}
         deadline = Deadline(OPERATION_SECONDS)
-        for looks in count():
+        for polls in count():
             inventory = self.read()
             mine = (each for each in inventory.machines if each.resource_id.lower() in watched)
-            if not any(map(is_changing, mine)):
+            if not any(machine.is_changing for machine in mine):
                 break
             if not deadline.left():
                 raise too_long()
             if meanwhile:
                 meanwhile()
-            time.sleep(min(looks, POLL_SECONDS))
+            time.sleep(min(polls, POLL_SECONDS))
         return inventory
 
     def restart(self, nodes: Sequence[Node]) -> None:
@@ -144,7 +143,7 @@ class Fleet:
                 )
             return {"sku": {**sku, "capacity": nodes}}
 
-        self._in_turn(lambda: self._update(grown(), meanwhile=meanwhile))
+        self._retry_after_conflict(lambda: self._update(grown(), meanwhile=meanwhile))
 
     def set_image(self, image: str) -> None:
         """A marketplace version, or a custom image's id. Running nodes stay as they are."""
@@ -154,7 +153,9 @@ class Fleet:
             reference = {key: now.get(key) for key in ("publisher", "offer", "sku")}
             reference["version"] = image
         storage = {"storageProfile": {"imageReference": reference}}
-        self._in_turn(lambda: self._update({"properties": {"virtualMachineProfile": storage}}))
+        self._retry_after_conflict(
+            lambda: self._update({"properties": {"virtualMachineProfile": storage}})
+        )
 
     def set_tags(self, changes: Mapping[str, str | None]) -> None:
         """On the scale set; None removes one."""
@@ -166,7 +167,7 @@ class Fleet:
                 # Tags hold once they are accepted. The end would only report on the nodes.
                 self._update({"tags": tags}, wait=False)
 
-        self._in_turn(update)
+        self._retry_after_conflict(update)
 
     def deallocate_head(self) -> None:
         self._act(self._head_id, "deallocate")
@@ -213,9 +214,11 @@ class Fleet:
         self._azure.run("PATCH", self.scale_set_id, _COMPUTE, change, **how)
 
     def _act(self, resource_id: str, action: str, body: Properties | None = None) -> None:
-        self._in_turn(lambda: self._azure.run("POST", f"{resource_id}/{action}", _COMPUTE, body))
+        self._retry_after_conflict(
+            lambda: self._azure.run("POST", f"{resource_id}/{action}", _COMPUTE, body)
+        )
 
-    def _in_turn(self, attempt: Callable[[], None]) -> None:
+    def _retry_after_conflict(self, attempt: Callable[[], None]) -> None:
         """If another operation is in the way, wait for it, and start over from what it has left."""
         try:
             attempt()
@@ -224,10 +227,6 @@ class Fleet:
                 raise
             self.settle(self.read().machines)
             attempt()
-
-
-def is_changing(machine: Machine) -> bool:
-    return machine.provisioning in _UNDER_WAY
 
 
 def _disk(instances: Mapping[str, Properties], node: Node) -> Any:

@@ -1,4 +1,4 @@
-"""From Azure's replies, flattened, to the machines of an inventory."""
+"""Build the machines of an inventory from Azure's flattened replies."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -65,7 +65,7 @@ def _machine(machine: Properties, view: Properties) -> dict[str, Any]:
 
 
 def _state(statuses: Sequence[Properties], kind: str) -> str | None:
-    """Of codes such as `PowerState/running`."""
+    """The state in a status code such as `PowerState/running`."""
     codes = (str(status.get("code", "")).split("/") for status in statuses)
     return next((code[1].lower() for code in codes if code[0] == kind and code[1:]), None)
 

@@ -19,7 +19,11 @@ T = TypeVar("T")
 
 
 class Question(threading.Thread, Generic[T]):
-    """A daemon thread, so that a reply that trickles in cannot outlast the deadline."""
+    """Asks Azure in the background, and gives the answer or an error by the deadline.
+
+    It is a daemon thread because Python waits at exit for the threads of `concurrent.futures`, so
+    a reply that trickles in would keep the command running.
+    """
 
     def __init__(self, azure: "ArmClient", ask: Callable[[], T]) -> None:
         super().__init__(daemon=True)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ndforge import catalogue
 from ndforge.arm.errors import ArmError
-from ndforge.preflight import heads
+from ndforge.preflight import head_sizes
 from ndforge.preflight.facts import RegionFacts, fold
 from ndforge.preflight.offers import judge_offer, other_region
 from ndforge.preflight.plan import Machines, Plan
@@ -27,13 +27,13 @@ def judge(plan: Plan, facts: RegionFacts) -> list[Finding]:
 
 
 def _head_that_fits(plan: Plan, facts: RegionFacts) -> str | None:
-    """Only if the head node is all that stands in the way."""
+    """Another size for the head node, if the head node is the only obstacle."""
     if plan.head is None or isinstance(facts.offers, ArmError):
         return None
     without = worst(_judge(Plan(plan.nodes), facts))
     if without is Status.FAIL:
         return None
-    for size in heads.alternatives(plan.head.wanted.size, facts.offers):
+    for size in head_sizes.alternatives(plan.head.wanted.size, facts.offers):
         head = replace(plan.head, wanted=Machines(size), image_architecture="x64")
         if worst(_judge(Plan(plan.nodes, head), facts)) is without:
             return size

@@ -17,11 +17,15 @@ def judge_offer(part: Part, offer: Offer | None, region: str) -> list[Finding]:
         message = f"not offered in {region}"
         problems = [Finding("size-not-offered", Status.FAIL, subject, message, fix)]
     else:
-        problems = [*_access(part, offer, subject, region), *_fitness(part, offer, subject, region)]
+        problems = [
+            *_judge_access(part, offer, subject, region),
+            *_judge_features(part, offer, subject, region),
+        ]
     if offer and not problems:
         zones = f", zones {', '.join(offer.usable_zones)}" if offer.usable_zones else ""
         return [Finding("size-offered", Status.PASS, subject, f"open in {region}{zones}")]
-    return problems if part.acquires else [harmless(problem) for problem in problems]
+    problems = [replace(problem, facts={"for": part.label}) for problem in problems]
+    return problems if part.acquires else [as_warning(problem) for problem in problems]
 
 
 def other_region(region: str) -> str:
@@ -30,7 +34,7 @@ def other_region(region: str) -> str:
     return f"did you mean {close[0]}?" if typo else "choose another region"
 
 
-def harmless(finding: Finding) -> Finding:
+def as_warning(finding: Finding) -> Finding:
     """What would stop new machines is only a warning for those already running."""
     if finding.status is not Status.FAIL:
         return finding
@@ -38,7 +42,7 @@ def harmless(finding: Finding) -> Finding:
     return replace(finding, status=Status.WARN, message=message)
 
 
-def _access(part: Part, offer: Offer, subject: str, region: str) -> Iterator[Finding]:
+def _judge_access(part: Part, offer: Offer, subject: str, region: str) -> Iterator[Finding]:
     ask = f"ask Azure support to open {offer.name} in {region}"
     usable = " or ".join(offer.usable_zones)
     other_zone = f"use zone {usable}" if usable else "set no zone"
@@ -59,7 +63,7 @@ def _access(part: Part, offer: Offer, subject: str, region: str) -> Iterator[Fin
         yield Finding("zone-restricted", Status.WARN, subject, message, ask)
 
 
-def _fitness(part: Part, offer: Offer, subject: str, region: str) -> Iterator[Finding]:
+def _judge_features(part: Part, offer: Offer, subject: str, region: str) -> Iterator[Finding]:
     for needed, present, finding_id, feature, fix in [
         (part.needs_rdma, offer.rdma, "no-rdma", "RDMA", "choose a size with an `r` in its name"),
         (part.wanted.spot, offer.spot, "no-spot", "Spot", "turn Spot off, or try another region"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ndforge import placement
-from ndforge.preflight import heads
+from ndforge.preflight import head_sizes
 
 NODES = "GPU nodes"
 HEAD = "head node"
@@ -12,7 +12,7 @@ HEAD = "head node"
 
 @dataclass(frozen=True)
 class Machines:
-    """So many VMs of one size."""
+    """A number of VMs of one size."""
 
     size: str
     count: int = 1
@@ -29,7 +29,7 @@ class Part:
     zone: str | None = None
     image_architecture: str | None = None
     rebuilds: bool = False
-    apart: bool = False  # its VMs need no fabric, whatever their size
+    needs_fabric: bool = True  # False if its VMs work apart, even on a size with InfiniBand
 
     @property
     def kept(self) -> int:
@@ -39,7 +39,7 @@ class Part:
 
     @property
     def needs_rdma(self) -> bool:
-        return not self.apart and self.wanted.count > 1 and placement.has_rdma(self.wanted.size)
+        return self.needs_fabric and self.wanted.count > 1 and placement.has_rdma(self.wanted.size)
 
     @property
     def acquires(self) -> bool:
@@ -83,7 +83,9 @@ class Plan:
 
     def concerns(self, size: str) -> bool:
         """Whether the plan needs the facts about a size. A region lists over a thousand."""
-        return size.lower() in self._sizes or (self.head is not None and heads.is_candidate(size))
+        return size.lower() in self._sizes or (
+            self.head is not None and head_sizes.is_candidate(size)
+        )
 
     @cached_property
     def _sizes(self) -> set[str]:

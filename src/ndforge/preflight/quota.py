@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ndforge import catalogue
 from ndforge.preflight.facts import Offer, Quota, fold
-from ndforge.preflight.offers import harmless
+from ndforge.preflight.offers import as_warning
 from ndforge.preflight.plan import NODES, Machines, Plan
 from ndforge_node.findings import Finding, Status
 
@@ -16,7 +16,7 @@ VMS = "virtualMachines"
 SCALE_SETS = "virtualMachineScaleSets"
 
 # A row's finding id and unit. Any other row is a size family.
-_KINDS = {
+_ROWS = {
     REGIONAL: ("quota-regional", "vCPUs"),
     SPOT: ("quota-spot", "vCPUs"),
     VMS: ("quota-vms", "VMs"),
@@ -27,12 +27,12 @@ _FAMILY = ("quota-family", "vCPUs")
 
 @dataclass
 class Demand:
-    """A plan's draw on one quota row."""
+    """What a plan takes from one quota row."""
 
     row: str
     wanted: int = 0
     held: int = 0
-    by: list[str] = field(default_factory=list)
+    drawn_by: list[str] = field(default_factory=list)  # the labels of the plan's parts
     rebuilds: bool = False
 
     @property
@@ -40,7 +40,7 @@ class Demand:
         return self.wanted - self.held
 
     @property
-    def binds(self) -> bool:
+    def must_fit(self) -> bool:
         """Azure checks a limit only on allocation, and a rebuild allocates what it had again."""
         return self.increase > 0 or self.rebuilds
 
@@ -67,7 +67,7 @@ def demands(plan: Plan, offers: Mapping[str, Offer]) -> list[Demand]:
         for row, amount in (draws(part.wanted, offers) or {}).items():
             demand = rows.setdefault(fold(row), Demand(row))
             demand.wanted += amount
-            demand.by.append(part.label)
+            demand.drawn_by.append(part.label)
             demand.rebuilds |= part.rebuilds
     for part in plan.parts:
         for row, amount in ((part.held and draws(part.held, offers)) or {}).items():
@@ -111,7 +111,7 @@ def most_nodes(plan: Plan, offers: Mapping[str, Offer], quotas: Mapping[str, Quo
     )
     # The head's family or the count of scale sets can rule out any number of nodes.
     blocked = any(
-        demand.binds and demand.new_limit(quotas[row]) > quotas[row].limit
+        demand.must_fit and demand.new_limit(quotas[row]) > quotas[row].limit
         for demand in asked
         if (row := fold(demand.row)) in quotas.keys() - per_node.keys()
     )
@@ -121,39 +121,48 @@ def most_nodes(plan: Plan, offers: Mapping[str, Offer], quotas: Mapping[str, Quo
 def _judge_row(
     demand: Demand, quota: Quota | None, region: str, subscription: str | None
 ) -> Finding:
-    finding_id, unit = _KINDS.get(demand.row, _FAMILY)
-    subject = f"{quota.name if quota else demand.row} ({' and '.join(demand.by)})"
+    finding_id, unit = _ROWS.get(demand.row, _FAMILY)
+    name, drawn_by = quota.name if quota else demand.row, " and ".join(demand.drawn_by)
+    subject = f"{name} ({drawn_by})"
+    facts = {"quota": name, "for": drawn_by}
     if quota is None:
         return Finding(
             "no-quota-row",
-            Status.UNKNOWN if demand.binds else Status.WARN,
+            Status.UNKNOWN if demand.must_fit else Status.WARN,
             subject,
             f"Azure lists no such quota in {region}, so the limit is not known",
             f"ask Azure support for {demand.wanted} {unit} of {demand.row} in {region}",
+            facts=facts,
         )
-    # A cluster that is over its limit today hears of it, even while it shrinks.
-    needed = demand.new_limit(quota) if demand.binds else max(quota.used, demand.held)
+    # A cluster that is over its limit today gets a warning, even while it shrinks.
+    needed = demand.new_limit(quota) if demand.must_fit else max(quota.used, demand.held)
     more = " more" if demand.held else ""
     need = f"{demand.increase}{more} needed" if demand.increase > 0 else "no more needed"
     if demand.rebuilds:
         need = f"the rebuild needs {demand.wanted}"
     figures = f"{need}, {quota.used} of {quota.limit} in use in {region}"
-    nodes_own = demand.by == [NODES] and demand.row not in (REGIONAL, VMS, SCALE_SETS)
-    if nodes_own and 0 <= quota.used < demand.held and not demand.binds:
+    only_for_nodes = demand.drawn_by == [NODES] and demand.row not in (REGIONAL, VMS, SCALE_SETS)
+    if only_for_nodes and 0 <= quota.used < demand.held and not demand.must_fit:
         message = f"{demand.held} {unit} are said to be held, and Azure shows {quota.used} in use"
         return Finding(
-            finding_id, Status.WARN, subject, message, "check the region and subscription"
+            finding_id,
+            Status.WARN,
+            subject,
+            message,
+            "check the region and subscription",
+            facts=facts,
         )
     if needed <= quota.limit:
-        return Finding(finding_id, Status.PASS, subject, f"enough {unit}: {figures}")
+        return Finding(finding_id, Status.PASS, subject, f"enough {unit}: {figures}", facts=facts)
     shortfall = Finding(
         finding_id,
         Status.FAIL,
         subject,
         f"{needed - quota.limit} {unit} short: {figures}",
         _request(quota.name, needed, region, subscription),
+        facts={**facts, "short": needed - quota.limit, "unit": unit},
     )
-    return shortfall if demand.binds else harmless(shortfall)
+    return shortfall if demand.must_fit else as_warning(shortfall)
 
 
 def _request(row: str, limit: int, region: str, subscription: str | None) -> str:

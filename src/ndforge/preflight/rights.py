@@ -6,16 +6,14 @@ Contributor may create everything else, so without this check a deployment fails
 import shlex
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ndforge import naming
+from ndforge.arm.client import ArmClient
 from ndforge.arm.errors import ArmError, means_absent
 from ndforge.preflight.judge import unread
 from ndforge.spec import ClusterSpec
 from ndforge_node.findings import Finding, Status
-
-if TYPE_CHECKING:
-    from ndforge.arm.client import ArmClient
 
 _ASSIGN_ROLES = "microsoft.authorization/roleassignments/write"
 _SUBJECT = "the right to assign roles"
@@ -30,7 +28,7 @@ def may_assign_roles(permissions: Iterable[Any]) -> bool:
     return any(covers(p.get("actions")) and not covers(p.get("notActions")) for p in permissions)
 
 
-def check_rights(spec: ClusterSpec, names: naming.Names, azure: "ArmClient") -> Finding:
+def check_rights(spec: ClusterSpec, names: naming.Names, azure: ArmClient) -> Finding:
     try:
         subscription = azure.subscription_id()
         group = (

@@ -1,4 +1,4 @@
-"""Where can I get it? One plan, judged in several regions and ranked."""
+"""Judge one plan in several regions, and rank them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -47,12 +47,12 @@ def assess(plan: Plan, facts: RegionFacts) -> RegionReport:
     if any(
         each.status is Status.FAIL and not each.id.startswith("quota-") for each in report.findings
     ):
-        most = plan.nodes.kept  # the head's size is not to be had
+        most = plan.nodes.kept  # the head node's size is closed here
     return replace(report, is_open=True, zones=tuple(offer.usable_zones), max_nodes=most)
 
 
 def rank(reports: Sequence[RegionReport]) -> list[RegionReport]:
-    """Those that fit, then those that might, then those nearest to fitting."""
+    """Regions that fit come first, then unchecked ones, then those nearest to fitting."""
 
     def key(report: RegionReport) -> tuple[int, bool, int, int, str]:
         room = report.max_nodes or 0
