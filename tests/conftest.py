@@ -8,10 +8,8 @@ from ndforge.rehearsal.cloud import Cloud
 from ndforge.rehearsal.market import Market
 from ndforge.rehearsal.scenario import Scenario
 from ndforge.rehearsal.server import serving
-from ndforge.startup import collect_garbage_rarely
 from support.arm_stub import ArmStub
 
-collect_garbage_rarely()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

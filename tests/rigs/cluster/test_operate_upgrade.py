@@ -77,12 +77,9 @@ def agent_of(machine):
 
 
 def assert_has_the_source(machine):
-    """A machine that is not on Kubernetes gets all the rest, and the name of its release."""
-    source = files_in(ROOT / "cloud-init/ndforge_node")
-    unsent = [name for name in source if name.startswith("kubernetes/") or name == "py.typed"]
-    installed = agent_of(machine)
-    assert installed.pop("release")
-    assert installed == {name: source[name] for name in source if name not in unsent}
+    source, installed = files_in(ROOT / "cloud-init/ndforge_node"), agent_of(machine)
+    del source["py.typed"], installed["release"]
+    assert installed == source
 
 
 def daemons(lab):
@@ -136,11 +133,16 @@ def test_an_unedited_head_ends_like_a_new_one_and_a_refused_setting_is_taken_bac
     assert {path: lab.head.path(path).read_text() for path in fresh} == fresh
 
     job = lab.start_job(lab.nodes[0])
-    lab.up(slurmConf={"SelectType": "select/typo"})
-    refused = lab.ndforge("node", "sync")
-    assert (refused.code, "Slurm refused the new settings" in refused.out) == (1, True), refused
-    assert in_effect(lab, "SelectType") == ["select/cons_tres"]
-    assert lab.json("status")["status"] != "pass"
+    # scontrol refuses the first by itself. The second reaches the controller.
+    for setting in ({"SelectType": "select/typo"}, {"SchedulerType": "sched/typo"}):
+        lab.up(slurmConf=setting)
+        refused = lab.ndforge("node", "sync")
+        assert (refused.code, "Slurm refused the new settings" in refused.out) == (1, True), refused
+        assert in_effect(lab, "SelectType", "SchedulerType") == [
+            "select/cons_tres",
+            "sched/backfill",
+        ]
+        assert lab.json("status")["status"] != "pass"
 
     lab.up(slurmConf=None)
     sync(lab)
