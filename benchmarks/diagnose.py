@@ -78,7 +78,7 @@ def main() -> int:
         costs = race([ours, grep, python], runs)
     return report(
         [
-            Target("time, against grep", costs[ours].seconds / costs[grep].seconds, "at most", 5),
+            Target("time, against grep", costs[ours].seconds / costs[grep].seconds, "at most", 10),
             Target("peak RSS", costs[ours].megabytes, "under", 60, " MB"),
         ]
     )

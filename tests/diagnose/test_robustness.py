@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from diagnose.pastes import BOOT, KINDS, all_reduce, diagnosis, ibstat, labelled, verdict, xid
 from ndforge.diagnose import files, stream
-from ndforge.diagnose.search import lines_holding
 from ndforge.errors import InputError
 
 DISGUISES = {
@@ -95,10 +94,16 @@ def test_lines_survive_the_edges_of_blocks(monkeypatch):
         assert diagnosis(text.encode("utf-16")).findings == wanted
 
 
-@given(st.lists(st.sampled_from([b"Xid", b"Xi", b"NVRM", b"\n", b"\0", b"d"])).map(b"".join))
-def test_the_fast_search_finds_what_a_plain_one_does(block):
-    plain = [line for line in block.splitlines(keepends=True) if b"Xid" in line or b"NVRM" in line]
-    assert lines_holding([b"Xid", b"NVRM"], block) == plain
+@given(st.lists(st.sampled_from(["Xid", "Xi", "NVRM", "\n", "\0", "d"])).map("".join))
+def test_the_search_by_keyword_finds_what_reading_each_line_does(block):
+    plain = [line for line in block.splitlines(keepends=True) if "Xid" in line or "NVRM" in line]
+    assert stream.lines_holding(["Xid", "NVRM"], block) == plain
+
+
+@pytest.mark.parametrize("damage", [bytes(2), bytes(3), bytes(300_001), b"caf\xe9 \x81\xff"])
+def test_nuls_and_invalid_bytes_in_a_log_hide_nothing(damage):
+    log = (BOOT + xid(79)).encode()
+    assert diagnosis(damage + b"\n" + log + damage + b"\n").findings == diagnosis(log).findings
 
 
 def test_a_long_log_is_streamed(monkeypatch):

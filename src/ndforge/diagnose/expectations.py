@@ -1,11 +1,10 @@
 """What the user says about the machines that a file came from."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from ndforge.catalogue import Size
+from ndforge.catalogue import Size
 
 
 class Expectations(NamedTuple):
-    size: "Size | None" = None
+    size: Size | None = None
     nodes: int | None = None

@@ -1,11 +1,13 @@
 """From a file's bytes to its diagnosis."""
 
+import gzip
+import zlib
 from collections.abc import Iterator
 from functools import partial
 from io import BytesIO
 from typing import IO
 
-from ndforge.diagnose import ending, stream
+from ndforge.diagnose import paste, snapshot, stream, truncation
 from ndforge.diagnose.expectations import Expectations
 from ndforge.diagnose.logs import Logs
 from ndforge.diagnose.report import Diagnosis, cut_off, unrecognised
@@ -17,7 +19,7 @@ ARCHIVE_LIMIT_MB = 64  # packed, and unpacked
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _TAR_MAGIC, _TAR_MAGIC_OFFSET = b"ustar", 257
-_NEVER_IN_A_LOG = (b"<nvidia_smi_log", b"=NVSMI LOG=")
+_NEVER_IN_A_LOG = ("<nvidia_smi_log", "=NVSMI LOG=")
 
 
 def diagnose(file: IO[bytes], expected: Expectations) -> Diagnosis:
@@ -30,14 +32,12 @@ def diagnose(file: IO[bytes], expected: Expectations) -> Diagnosis:
         file = BytesIO(unpacked)
         first = file.read(stream.BLOCK_BYTES)
     if first.startswith(_TAR_MAGIC, _TAR_MAGIC_OFFSET):
-        from ndforge.diagnose import snapshot
-
         return snapshot.replay(_bounded(first, file), expected)
     rest = iter(partial(file.read, stream.BLOCK_BYTES), b"")
     return _diagnose_text(stream.blocks(first, rest), expected)
 
 
-def _diagnose_text(blocks: Iterator[bytes], expected: Expectations) -> Diagnosis:
+def _diagnose_text(blocks: Iterator[str], expected: Expectations) -> Diagnosis:
     diagnosis = Diagnosis()
     with Logs() as logs:
         text = _whole_if_short(blocks, logs)
@@ -46,14 +46,11 @@ def _diagnose_text(blocks: Iterator[bytes], expected: Expectations) -> Diagnosis
                 logs.read(block)
         logs.judge(diagnosis, expected)
     if text:
-        # Not at the top: a long log needs none of the readers, and their import takes time.
-        from ndforge.diagnose import paste
-
         paste.judge(text, diagnosis, expected, logs.ranks)
     if worst(diagnosis.findings) is Status.PASS:
-        tail = b"".join(logs.last_blocks).decode(errors="replace")
+        tail = "".join(logs.last_blocks)
         is_log = set(diagnosis.kinds) <= {"kernel log", "NCCL log"}
-        diagnosis.findings += ending.judge(tail, is_log=is_log)
+        diagnosis.findings += truncation.judge(tail, is_log=is_log)
     if not diagnosis.findings:
         empty = text is not None and not text.strip()
         diagnosis.findings.append(
@@ -62,7 +59,8 @@ def _diagnose_text(blocks: Iterator[bytes], expected: Expectations) -> Diagnosis
     return diagnosis
 
 
-def _whole_if_short(blocks: Iterator[bytes], logs: Logs) -> str | None:
+def _whole_if_short(blocks: Iterator[str], logs: Logs) -> str | None:
+    """Read up to the limit into `logs`, and return the text if that was all of it."""
     held, size = [], 0
     for block in blocks:
         held.append(block)
@@ -72,9 +70,9 @@ def _whole_if_short(blocks: Iterator[bytes], logs: Logs) -> str | None:
     else:
         for block in held:
             logs.read(block, thoroughly=True)
-        return b"".join(held).decode(errors="replace")
+        return "".join(held)
     start = held[0]
-    if start.lstrip().startswith(b"<?xml") or any(sign in start for sign in _NEVER_IN_A_LOG):
+    if start.lstrip().startswith("<?xml") or any(sign in start for sign in _NEVER_IN_A_LOG):
         raise InputError(
             f"it is larger than {DOCUMENT_LIMIT_MB} MB, the limit for anything but a log",
             fix="give each node's output as a file of its own",
@@ -96,9 +94,6 @@ def _bounded(first: bytes, file: IO[bytes]) -> bytes:
 
 
 def _gunzip(packed: bytes) -> bytes | None:
-    import gzip
-    import zlib
-
     try:
         return _bounded(b"", gzip.GzipFile(fileobj=BytesIO(packed)))  # type: ignore[arg-type]
     except (EOFError, gzip.BadGzipFile, zlib.error):

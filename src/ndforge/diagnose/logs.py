@@ -4,25 +4,21 @@ import re
 from collections import deque
 from contextlib import ExitStack
 from tempfile import SpooledTemporaryFile
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from ndforge.diagnose.expectations import Expectations
+from ndforge.diagnose.readers.nccl_log import NcclLog
+from ndforge.diagnose.readers.nccl_tests import NcclTests
 from ndforge.diagnose.report import Diagnosis, cut_off
-from ndforge.diagnose.search import lines_holding
-from ndforge.diagnose.stream import unlabel
+from ndforge.diagnose.stream import lines_holding, unlabel
 from ndforge_node.checks import kernel_log
 from ndforge_node.findings import Finding, Status, worst
 from ndforge_node.rules import Rules
 
-if TYPE_CHECKING:
-    from ndforge.diagnose.readers.nccl_log import NcclLog
-    from ndforge.diagnose.readers.nccl_tests import NcclTests
-
 _LONGEST_LINE = 2000
-_SAMPLE_BYTES = 16_384
+_SAMPLE_CHARACTERS = 16_384
 _SPOOL_BYTES = 256 * 1024
-_KERNEL_NEEDLES = [keyword.encode() for keyword in kernel_log.KEYWORDS]
-_NCCL_NEEDLES = (b"NCCL ", b"out-of-place")
+_NCCL_KEYWORDS = ("NCCL ", "out-of-place")
 # Programs stamp their logs as `dmesg -T` does too, so that form needs a kernel's words.
 _SUBSYSTEM = r"(?:pci|usb|eth\d|mlx5|nvme|nvidia|systemd|audit|hv_|md[/:\d]|IPv6|ACPI|XFS|EXT4)"
 _KERNEL_LINE = re.compile(
@@ -40,7 +36,7 @@ _SETTLED_XID = re.compile(r"NVRM: Xid \([^)]*\): (?!14[4-9],|15[04],)\d+,")
 
 
 class Logs(ExitStack):
-    """Takes a file block by block, in bounded memory."""
+    """Reads the logs in a file block by block, in bounded memory."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,17 +44,18 @@ class Logs(ExitStack):
         # By rank, as one node's reboot must not clear another's errors.
         self._kernel_lines: dict[str, IO[str]] = {}
         self._kernel_ranks: set[str] = set()
-        self.last_blocks: deque[bytes] = deque(maxlen=2)
+        self.last_blocks: deque[str] = deque(maxlen=2)
         self._nccl: tuple[NcclLog, NcclTests] | None = None
 
-    def read(self, block: bytes, *, thoroughly: bool = False) -> None:
+    def read(self, block: str, *, thoroughly: bool = False) -> None:
+        """Unless `thoroughly`, only the block's start and its lines with a keyword are read."""
         self.last_blocks.append(block)
         if thoroughly or not self._kernel_ranks:
-            for line in _lines(block if thoroughly else block[:_SAMPLE_BYTES]):
+            for line in _lines(block if thoroughly else block[:_SAMPLE_CHARACTERS]):
                 self._note_if_kernel(*unlabel(line))
-        for marked in lines_holding(_KERNEL_NEEDLES, block):
-            self._keep(*unlabel(marked.decode(errors="replace")))
-        if thoroughly or self._nccl or lines_holding(_NCCL_NEEDLES, block):
+        for marked in lines_holding(kernel_log.KEYWORDS, block):
+            self._keep(*unlabel(marked))
+        if thoroughly or self._nccl or any(word in block for word in _NCCL_KEYWORDS):
             self._read_nccl(block)
 
     def _note_if_kernel(self, rank: str, line: str) -> None:
@@ -72,11 +69,8 @@ class Logs(ExitStack):
             self._kernel_lines[rank] = self.enter_context(spool)
         self._kernel_lines[rank].write(line)
 
-    def _read_nccl(self, block: bytes) -> None:
+    def _read_nccl(self, block: str) -> None:
         if self._nccl is None:
-            from ndforge.diagnose.readers.nccl_log import NcclLog
-            from ndforge.diagnose.readers.nccl_tests import NcclTests
-
             self._nccl = NcclLog(), NcclTests()
         log, tests = self._nccl
         for rank, line in map(unlabel, _lines(block)):
@@ -112,5 +106,5 @@ class Logs(ExitStack):
         return findings
 
 
-def _lines(block: bytes) -> list[str]:
-    return [line[:_LONGEST_LINE] for line in block.decode(errors="replace").split("\n") if line]
+def _lines(block: str) -> list[str]:
+    return [line[:_LONGEST_LINE] for line in block.split("\n") if line]

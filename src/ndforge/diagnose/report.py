@@ -44,7 +44,7 @@ def unrecognised(subject: str, message: str = "nothing in it is recognised") -> 
 def printable(text: str) -> str:
     """Text from a file must not be able to drive the terminal, or flood it."""
     shown = "".join(char if char.isprintable() else "?" for char in text[:_LONGEST_TEXT])
-    return shown + "..." * (len(text) > _LONGEST_TEXT)
+    return f"{shown}..." if len(text) > _LONGEST_TEXT else shown
 
 
 def overall(diagnoses: Diagnoses) -> Status:

@@ -3,11 +3,16 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
-BLOCK_BYTES = 256 * 1024  # stays in the CPU's cache from one search to the next
+from ndforge.textfiles import encoding_of
 
-_ESCAPE_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
-_LINE_END = re.compile(rb"\r{1,2}\n|\r")
+BLOCK_BYTES = 256 * 1024
+
+# After a crash or a rotation a log can begin with NULs, which say nothing of its encoding.
+_LEADING_HOLE = re.compile(rb"^\0{2,}")
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
+_LINE_END = re.compile(r"\r{1,2}\n|\r")
 _RANK = re.compile(r" *([0-9]{1,7}):(?: |$)")
 _PROMPT = re.compile(
     r"(?:\([\w.-]+\) )?(?:\[[\w.-]+@[^\]]+\][$#]|[\w.-]+@[\w.-]+(?::\S*| \S+ )[$#%]|\$|PS [^>]+>)"
@@ -15,47 +20,40 @@ _PROMPT = re.compile(
 )
 
 
-def blocks(first: bytes, rest: Iterable[bytes]) -> Iterator[bytes]:
-    """UTF-8 with `\\n` endings. A line longer than a block is split, to bound the memory."""
-    unfinished = b""
-    for chunk in _as_utf8(first, rest):
-        end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r") + 1
+def blocks(first: bytes, rest: Iterable[bytes]) -> Iterator[str]:
+    """Text with `\\n` endings. A line longer than a block is split, to bound the memory."""
+    first = _LEADING_HOLE.sub(b"", first)
+    unfinished = ""
+    for chunk in codecs.iterdecode(chain([first], rest), encoding_of(first), "replace"):
+        end = chunk.rfind("\n") + 1 or chunk.rfind("\r") + 1
         if not end and len(unfinished) < BLOCK_BYTES:
             unfinished += chunk
             continue
         end = end or len(chunk)
-        yield _plain(b"".join((unfinished, memoryview(chunk)[:end])))
+        yield _plain(unfinished + chunk[:end])
         unfinished = chunk[end:]
     if unfinished:
         yield _plain(unfinished)
 
 
-def _as_utf8(first: bytes, rest: Iterable[bytes]) -> Iterator[bytes]:
-    if encoding := _utf16_flavour(first):
-        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-        first, rest = decoder.decode(first).encode(), (decoder.decode(c).encode() for c in rest)
-    yield first.removeprefix(codecs.BOM_UTF8)
-    yield from rest
+def _plain(block: str) -> str:
+    # A regular expression takes far longer to find nothing than `in` does.
+    if "\x1b" in block:
+        block = _ESCAPE_SEQUENCE.sub("", block)
+    if "\r" in block:
+        block = _LINE_END.sub("\n", block)
+    return block.replace("\N{NO-BREAK SPACE}", " ")  # web pages and chat put these in
 
 
-def _utf16_flavour(start: bytes) -> str | None:
-    # A log can begin with a run of NULs after a crash, so one NUL proves nothing.
-    nuls = [byte == 0 for byte in start[:4]]
-    if start.startswith(codecs.BOM_UTF16_LE) or nuls == [False, True, False, True]:
-        return "utf-16-le"
-    if start.startswith(codecs.BOM_UTF16_BE) or nuls == [True, False, True, False]:
-        return "utf-16-be"
-    return None
-
-
-def _plain(block: bytes) -> bytes:
-    if b"\x1b" in block:
-        block = _ESCAPE_SEQUENCE.sub(b"", block)
-    if b"\r" in block:
-        block = _LINE_END.sub(b"\n", block)
-    if b"\xa0" in block:  # web pages and chat turn spaces into no-break ones
-        block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")
-    return block
+def lines_holding(keywords: Iterable[str], block: str) -> list[str]:
+    """The lines that hold any of the keywords, in order and each with its line end."""
+    spans = set()
+    for keyword in keywords:
+        end = 0
+        while (found := block.find(keyword, end)) >= 0:
+            end = block.find("\n", found) + 1 or len(block)
+            spans.add((block.rfind("\n", 0, found) + 1, end))
+    return [block[start:end] for start, end in sorted(spans)]
 
 
 def unlabel(line: str) -> tuple[str, str]:

@@ -6,15 +6,13 @@ The largest message is judged. The footer averages all sizes, and says OK at any
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from ndforge.catalogue import Size
 from ndforge.diagnose.expectations import Expectations
 from ndforge.diagnose.report import cut_off
 from ndforge_node.checks.outcomes import failed, passed, unknown, warned
 from ndforge_node.findings import Action, Finding
-
-if TYPE_CHECKING:
-    from ndforge.catalogue import Size
 
 _RATE = r"\d{1,6}\.\d{1,6}(?:e[+-]?\d\d?)?"
 _RESULT = rf"\s+[\d.e+]+\s+({_RATE})\s+({_RATE})\s+(N/A|[\d.e+-]+)"  # time, algbw, busbw, wrong
@@ -131,7 +129,7 @@ class NcclTests:
                 yield _judge_speed(subject, run, run.largest, expected)
 
 
-def line_rate_gbs(size: "Size") -> float:
+def line_rate_gbs(size: Size) -> float:
     return size.ib_ports * size.ib_floor_gbps / 8
 
 
@@ -178,6 +176,6 @@ def _judge_speed(subject: str, run: Table, row: _Row, expected: Expectations) ->
     return against(HEALTHY_SHARE * line_rate, FAULTY_SHARE * line_rate)
 
 
-def _nodes_implied(row: _Row, size: "Size") -> int:
+def _nodes_implied(row: _Row, size: Size) -> int:
     """The fewest nodes that fit. All counts over one have the same mark, so a near miss is fine."""
     return next((n for n in range(1, 1000) if row.is_all_reduce_of(n * size.gpus)), 1)

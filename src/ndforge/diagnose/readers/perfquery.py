@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from ndforge.diagnose.expectations import Expectations
@@ -10,8 +11,8 @@ from ndforge.diagnose.readers.common import sections
 from ndforge.diagnose.report import cut_off
 from ndforge_node.checks import ib_counters
 from ndforge_node.checks.infiniband import ERROR_COUNTERS
-from ndforge_node.checks.outcomes import or_passed, unknown, warned
-from ndforge_node.findings import Finding
+from ndforge_node.checks.outcomes import or_passed, unknown
+from ndforge_node.findings import Action, Finding, Status
 from ndforge_node.rules import Rules
 
 _HEADING = re.compile(r"# Port (extended )?counters: (.{1,80}? port \d+)")
@@ -54,7 +55,9 @@ def _judge_port(port: str, series: Sequence[Mapping[str, int]]) -> list[Finding]
     if len(series) == 1:
         totals = ib_counters.judge_rises(port, series[0], Rules(), "since the counters were reset")
         fix = "that may be long ago: give two readings, minutes apart, in one file"
-        problems = (warned(each.id, port, each.message, fix) for each in totals)
+        problems = (
+            replace(each, status=Status.WARN, fix=fix, action=Action.IGNORE) for each in totals
+        )
         return or_passed(problems, "ib-errors", port, "no error counter is past its limit")
     rises = dict.fromkeys(ERROR_COUNTERS, 0)
     for before, now in pairwise(series):

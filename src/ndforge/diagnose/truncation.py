@@ -1,4 +1,7 @@
-"""Signs of a cut in a last line that has no line end. A whole paste often has none either."""
+"""Tell whether a file was cut off within its last line.
+
+A missing line end proves nothing, as a whole paste often has none either.
+"""
 
 import re
 from collections.abc import Iterator
