@@ -14,7 +14,7 @@ def encoding_of(data: bytes) -> str:
     return json.detect_encoding(data)  # its rule holds for any text that starts with ASCII
 
 
-def decode(data: bytes, source: str = "the input", *, lossy: bool = True) -> str:
+def decode(data: bytes, source: str = "the input", *, lossy: bool = False) -> str:
     """The text, with `\\n` endings.
 
     Bytes of a legacy code page are refused, as nothing says which one it is. `lossy` turns them
@@ -40,7 +40,7 @@ def named_file(given: str, base: Path) -> Path:
     return path
 
 
-def read_text(path: Path, *, limit_mb: int = 1, lossy: bool = True) -> str:
+def read_text(path: Path, *, limit_mb: int = 1, lossy: bool = False) -> str:
     limit = limit_mb * MEGABYTE
     try:
         # A pipe has no size, so the read is bounded too.

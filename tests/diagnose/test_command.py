@@ -66,4 +66,4 @@ def test_it_reads_stdin_without_the_heavy_imports():
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "Xid 79" in done.stdout) == (1, True)
     assert "typer" in imported
-    assert not imported & {"pulumi", "azure", "pydantic"}
+    assert not imported & {"pulumi", "azure", "ndforge.spec"}

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from ndforge.operate.access.reply import Reply
 from ndforge.operate.health_categories import CATEGORIES, category_of
 from ndforge_node.checks import kernel_log
 from ndforge_node.findings import Finding, Status
@@ -65,7 +64,8 @@ def stands_on(lab, host, *findings):
     member.size = len(content)
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         archive.addfile(member, io.BytesIO(content))
-    lab.handlers["ndforge-node snapshot"] = lambda *_: Reply(0, packed.getvalue())
+    for machine in lab.machines.values():
+        machine.snapshot = packed.getvalue()
 
 
 def report(lab, *flags, node="1"):

@@ -11,7 +11,7 @@ from ndforge.errors import InputError
 from ndforge_node.findings import render_text, worst
 
 if TYPE_CHECKING:
-    from ndforge.operate.cluster import Cluster
+    from ndforge.control.cluster import Cluster
 
 
 @operating.on_cluster
@@ -28,7 +28,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Prepare Azure's Guest Health Report on a node, for you to send."""
-    from ndforge.operate.repairs import health_report
+    from ndforge.operate import health_report
 
     node, *others = cluster.pick([name])
     if others:

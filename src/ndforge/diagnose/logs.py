@@ -55,7 +55,7 @@ class Logs(ExitStack):
                 self._note_if_kernel(*unlabel(line))
         for marked in lines_holding(kernel_log.KEYWORDS, block):
             self._keep(*unlabel(marked))
-        if thoroughly or self._nccl or any(word in block for word in _NCCL_KEYWORDS):
+        if thoroughly or self._nccl or lines_holding(_NCCL_KEYWORDS, block):
             self._read_nccl(block)
 
     def _note_if_kernel(self, rank: str, line: str) -> None:

@@ -1,38 +1,40 @@
 """Azure's impact categories for Guest Health Reporting, and which one a gate's finding is."""
 
 import difflib
-import re
 from collections.abc import Sequence
 
 from ndforge.errors import InputError
-from ndforge_node.findings import Finding, Status
+from ndforge_node.findings import Fact, Finding, Status
 
 _HPC = "Resource.Hpc."
 _UNHEALTHY = f"{_HPC}Unhealthy."
 _GENERIC = "HpcGenericFailure"
-# A finding's id, a pattern in its message, and the category. A cause comes before its symptoms.
-_BY_FINDING = [
-    ("gpu-remap", "has failed|rows are remapped", "HpcRowRemapFailure"),
-    ("gpu-xid", r"\bXid 79\b|fall off the bus", "XID79FallenOffBus"),
-    ("gpu-xid", r"\bXid 48\b", "XID48DoubleBitECC"),
-    ("gpu-xid", r"\bXid 95\b", "XID95UncontainedECCError"),
-    ("gpu-xid", r"\bXid 94\b", "XID94ContainedECCError"),
-    ("gpu-xid", "failed GPU reset", "AmdGpuResetFailed"),
-    ("gpu-xid", r"\bSXid ", "NvLink"),
-    ("gpu-xid", r"\bXid ", "GpuXIDError"),
-    ("gpu-bus", "", "HpcMissingGpu"),
-    ("gpu-count", "", "HpcMissingGpu"),
-    ("gpu-tool", "(?i)inforom", "HpcInforomCorruption"),
-    ("gpu-tool", "nvidia-smi", "UnhealthyGPUNvidiasmi"),
-    ("gpu-nvlink", "", "NvLink"),
-    ("gpu-fabric", "", "NvLink"),
-    ("gpu-slowdown", "through heat", "HpcDcgmiThermalReport"),
-    ("ib-ports", "", "MissingIB"),
-    ("ib-flap", "", "IBPortFlapping"),
-    ("ib-state", "", "IBPortDown"),
-    ("ib-rate", "", "IBPerformance"),
+# A finding's id, a fact that it must have with its value, and the category. None stands for any
+# fact or value. The first row that fits decides, so a cause comes before its symptoms.
+_BY_FINDING: list[tuple[str, str | None, Fact | None, str]] = [
+    ("gpu-remap", "cause", "remap", "HpcRowRemapFailure"),
+    ("gpu-xid", "xid", 79, "XID79FallenOffBus"),
+    ("gpu-xid", "cause", "off-bus", "XID79FallenOffBus"),
+    ("gpu-xid", "xid", 48, "XID48DoubleBitECC"),
+    ("gpu-xid", "xid", 95, "XID95UncontainedECCError"),
+    ("gpu-xid", "xid", 94, "XID94ContainedECCError"),
+    ("gpu-xid", "cause", "reset-failed", "AmdGpuResetFailed"),
+    ("gpu-xid", "sxid", None, "NvLink"),
+    ("gpu-xid", "xid", None, "GpuXIDError"),
+    ("gpu-bus", None, None, "HpcMissingGpu"),
+    ("gpu-count", None, None, "HpcMissingGpu"),
+    ("gpu-tool", "cause", "inforom", "HpcInforomCorruption"),
+    ("gpu-tool", "tool", "nvidia-smi", "UnhealthyGPUNvidiasmi"),
+    ("gpu-nvlink", None, None, "NvLink"),
+    ("gpu-fabric", None, None, "NvLink"),
+    ("gpu-slowdown", "cause", "heat", "HpcDcgmiThermalReport"),
+    ("ib-ports", None, None, "MissingIB"),
+    ("ib-flap", None, None, "IBPortFlapping"),
+    ("ib-state", None, None, "IBPortDown"),
+    ("ib-rate", None, None, "IBPerformance"),
 ]
-_BY_HAND = [
+# No finding leads to these. The user can still ask for them.
+_ONLY_BY_NAME = [
     "CPUPerformance",
     "DBEOverLimit",
     "ECCPageRetirementTableFull",
@@ -45,7 +47,7 @@ CATEGORIES = {
     **{name: _HPC + name for name in ("Reset", "Reboot")},
     **{
         name: _UNHEALTHY + name
-        for name in sorted({*(row[2] for row in _BY_FINDING), *_BY_HAND, _GENERIC})
+        for name in sorted({*(row[-1] for row in _BY_FINDING), *_ONLY_BY_NAME, _GENERIC})
     },
 }
 
@@ -70,10 +72,14 @@ def faults(findings: Sequence[Finding]) -> list[Finding]:
 
 def category_of(findings: Sequence[Finding]) -> str | None:
     found = faults(findings)
-    for finding_id, pattern, name in _BY_FINDING:
-        if any(each.id == finding_id and re.search(pattern, each.message) for each in found):
+    for finding_id, fact, value, name in _BY_FINDING:
+        if any(each.id == finding_id and _has(each, fact, value) for each in found):
             return CATEGORIES[name]
     return CATEGORIES[_GENERIC] if found else None
+
+
+def _has(finding: Finding, fact: str | None, value: Fact | None) -> bool:
+    return fact is None or (fact in finding.facts and value in (None, finding.facts[fact]))
 
 
 def takes_host_out(category: str) -> bool:

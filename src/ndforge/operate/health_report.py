@@ -12,11 +12,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from ndforge.arm.ids import ResourceId
+from ndforge.control.cluster import Cluster
 from ndforge.control.inventory import Node
+from ndforge.control.repairs import evidence
+from ndforge.diagnose import files
+from ndforge.diagnose.expectations import Expectations
 from ndforge.errors import InputError
 from ndforge.operate import health_categories
-from ndforge.operate.cluster import Cluster
-from ndforge.operate.repairs import evidence
 from ndforge_node import store
 from ndforge_node.findings import Finding, Status
 from ndforge_node.snapshot import MANIFEST
@@ -96,7 +99,8 @@ def prepare(
         "additionalProperties": {key: value for key, value in identity.items() if value},
     }
     file = _write(saved.record.with_suffix(".report.json"), {"properties": properties})
-    impacts = f"subscriptions/{cluster.fleet.subscription}/providers/Microsoft.Impact"
+    subscription = ResourceId.parse(node.resource_id).subscription
+    impacts = f"subscriptions/{subscription}/providers/Microsoft.Impact"
     url = f"{_ENDPOINT}/{impacts}/workloadImpacts/{uuid.uuid4()}"
     findings = [saved.finding, _judge_host(node, host, seen, present)]
     return Report(file, url, category, host, findings)
@@ -156,7 +160,7 @@ def _on_host(history: Sequence[Sighting], host: str, present: Sighting | None) -
 
 
 def _category(node: Node, seen: Sighting | None, history: Sequence[Sighting]) -> str:
-    if seen and (category := health_categories.category_of(seen.findings)):
+    if seen and (category := health_categories.category_of(_faults_with_facts(seen))):
         return category
     fix = "say what you saw with --category and --description; IBPerformance is for a slow node"
     earlier = (each for each in history if each.host and health_categories.faults(each.findings))
@@ -164,6 +168,23 @@ def _category(node: Node, seen: Sighting | None, history: Sequence[Sighting]) ->
         fix += f". It had a fault at {_stamp(faulty.time)}, on --physical-host {faulty.host}"
     why = "its gate found no hardware fault" if seen else "there is no snapshot to go by"
     raise InputError(f"the category for {node.name} cannot be told: {why}", fix=fix)
+
+
+def _faults_with_facts(seen: Sighting) -> list[Finding]:
+    """An older agent stored no facts, so they come from judging the snapshot's evidence again.
+
+    The stored faults still decide: a read that hung left gaps, which a replay takes for faults.
+    """
+    faults = health_categories.faults(seen.findings)
+    if all(each.facts for each in faults):
+        return faults
+    try:
+        with seen.file.open("rb") as file:
+            replayed = health_categories.faults(files.diagnose(file, Expectations()).findings)
+    except (InputError, OSError):
+        return faults
+    stored = {(each.id, each.subject) for each in faults}
+    return faults + [each for each in replayed if (each.id, each.subject) in stored]
 
 
 def _judge_host(
