@@ -12,7 +12,6 @@ from typing import Any
 import typer
 
 from ndforge.errors import ArgumentError, NdforgeError
-from ndforge.startup import collect_garbage_rarely
 
 # Each command, and its function in this package.
 COMMANDS = {
@@ -72,7 +71,6 @@ _CONTEXT_SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def main() -> None:
-    collect_garbage_rarely()
     try:
         _app(sys.argv[1:])(prog_name="ndforge")
     except NdforgeError as error:
