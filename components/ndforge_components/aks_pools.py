@@ -9,6 +9,7 @@ from pulumi_azure_native import containerservice, resources
 from pydantic.alias_generators import to_snake
 
 from ndforge.aks import preflight
+from ndforge.arm.client import ArmClient
 from ndforge.changes.aks_guard import LivePool, Situation, judge_changes, judge_subscription
 from ndforge.changes.aks_request import (
     INSIDE,
@@ -36,7 +37,8 @@ _CREATED_WITH = (
 class AksGpuPools(Component):
     """The spec's pools, in the cluster of its `aks_cluster_id`, after a preflight.
 
-    One component holds them all, as they share one quota and must outlive their config.
+    One component holds them all, as they share one quota, and a pool must keep running after it
+    has been removed from the config.
     """
 
     def __init__(
@@ -69,8 +71,9 @@ class AksGpuPools(Component):
         self.register_outputs({"pools": self.pool_names})
 
     def _keep(self, old: LivePool, kind: str, *, release: bool) -> None:
-        """Pulumi deletes nothing that its state calls protected, so letting go takes two runs.
+        """Declare an old pool as it runs, or with `release`, empty it.
 
+        Pulumi deletes nothing that its state calls protected, so removing a pool takes two runs.
         This one empties the pool, which AKS does by draining it. The next deletes what is left.
         """
         properties = {"vmSize": old.size, "count": old.nodes, "tags": old.tags}
@@ -131,8 +134,6 @@ def survey(name: str, spec: AksSpec, opts: pulumi.ResourceOptions | None) -> Sit
     changes = list(judge_changes(now))
     findings = []
     if spec.preflight != "off" and not failures(changes):
-        from ndforge.arm.client import ArmClient  # the Azure SDK is slow to import
-
         azure = ArmClient(provider.login(), seconds=DEADLINE_SECONDS)
         now, carriers = preflight.choose_carriers(now, azure)
         findings = [*preflight.judge_azure(now, azure), *carriers]

@@ -13,6 +13,7 @@ from string import Template
 from ruamel.yaml import YAML
 
 from ndforge.errors import InputError
+from ndforge.machine import payload
 from ndforge.spec import NAMESPACE, PoolSpec, from_config, is_aks
 
 FIRST_STACK = "dev"
@@ -26,6 +27,7 @@ def canonical_config(given: Mapping[str, object], *, project: str, stack: str) -
     """Stack config from checked values. A key file becomes its text, so it works anywhere."""
     config = {f"{NAMESPACE}:{k}": value for k, value in given.items() if value not in (None, "")}
     spec = from_config(config, project=project, stack=stack, base=Path.cwd())
+    payload.check(spec)
     canonical = spec.model_dump(mode="json", by_alias=True)
     return {key: canonical[key.partition(":")[2]] for key in config}
 

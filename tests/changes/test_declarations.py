@@ -14,7 +14,10 @@ from ndforge.arm.properties import dig
 from ndforge.changes import impact, reference
 from ndforge.changes.impact import Kind
 from ndforge.changes.step import Step
+from ndforge.control import staleness
+from ndforge.control.inventory import Inventory
 from ndforge.machine.manifest import Manifest
+from ndforge.machine.sync import intended
 from ndforge.naming import Names
 from ndforge.preflight.stack import Running, judge_changes
 from ndforge.rehearsal.kinds import kind_of
@@ -91,6 +94,8 @@ CLUSTER_CHANGES = {
     "assignRoles": To(False),
     "dataAccess": To("write"),
 }
+# These reach the machines as outputs of other resources, which `status` cannot foresee.
+KNOWN_ONLY_TO_PULUMI = ("identityId", "storageAccountId")
 GALLERY = f"{CORP}/Microsoft.Compute/galleries/hpc/images"
 # Changes that bring about only one of the effects that their key declares.
 PARTIAL_CHANGES = [
@@ -267,6 +272,13 @@ def deployed(keys_as_json):
     return WithAnotherIdentity().run(lambda: Cluster("c", cluster_spec(json.loads(keys_as_json))))
 
 
+def status_sees_a_change(running, wanted):
+    inventory = Inventory(running.scale_set, [])
+    manifests = map(Manifest.decode, (inventory.user_data, running.head["userData"]))
+    differs = any(intended(each, wanted, Names("lab-dev")) != each for each in manifests)
+    return differs or staleness.disk_differs(wanted, inventory)
+
+
 def cluster_outcome(key, to):
     keys = to.beside | {key: to.value}
     before, after = deployed(json.dumps(to.beside)), deployed(json.dumps(keys))
@@ -278,6 +290,9 @@ def cluster_outcome(key, to):
     effects = outcome(before, after)
     guarded = {Effect.REBUILDS_NODES: "lab-dev-nodes", Effect.REBUILDS_HEAD: "lab-dev-head"}
     assert refusals == {("rebuild", guarded[each]) for each in effects & guarded.keys()}
+    if not refusals and key not in KNOWN_ONLY_TO_PULUMI:
+        is_stale = bool(effects & {Effect.NEEDS_SYNC, Effect.NEEDS_REIMAGE})
+        assert status_sees_a_change(running, cluster_spec(keys)) == is_stale
     return effects
 
 

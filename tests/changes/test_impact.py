@@ -121,6 +121,47 @@ def test_a_tag_is_not_safe_where_azure_differs_from_the_state(live, words):
     assert "safe" not in text
 
 
+EXTENSIONS = "virtualMachineProfile.extensionProfile.extensions"
+HEALTH = {"name": "health", "settings": {"port": 1}}
+AGENT = {"name": "munge", "protectedSettings": {"ciphertext": "[secret]"}}
+
+
+@pytest.mark.parametrize("manifests", [{}, {"agent": "2"}])
+@pytest.mark.parametrize("had_one", [True, False])
+def test_the_agents_extension_needs_only_a_sync(had_one, manifests):
+    old = changed(INPUTS, {EXTENSIONS: [HEALTH, AGENT] if had_one else [HEALTH]})
+    nodes = {EXTENSIONS: [HEALTH, AGENT]} | ({SETTINGS: manifest(**manifests)} if manifests else {})
+    head = update(HEAD, {"userData": manifest(**manifests)} if manifests else TAG)
+    extension = update(MUNGE, {"protectedSettings.script": "new"})
+    steps = [update(POOL, nodes, old), head, extension if had_one else Step("create", MUNGE)]
+    assert said(*steps).splitlines()[1:] == [
+        "  - needs `ndforge node sync` for running nodes to get the new agent",
+        "  - needs `ndforge node sync` for the head to get the new agent",
+    ]
+
+
+def test_another_extension_needs_a_reimage():
+    old = changed(INPUTS, {EXTENSIONS: [HEALTH, AGENT]})
+    step = update(POOL, {EXTENSIONS: [HEALTH | {"settings": {"port": 2}}, AGENT]}, old)
+    assert "needs a reimage" in said(step)
+
+
+@pytest.mark.parametrize(
+    ("action", "before", "after", "words"),
+    [
+        ("update", 3, 1, "drains the pool a1234, gives 2 nodes back to Azure"),
+        ("update", 1, 3, "adds 2 nodes to the pool a1234"),
+        ("replace", 3, 3, "gives 3 nodes back to Azure"),
+        ("delete", 3, None, "gives 3 nodes back to Azure"),
+        ("delete", 0, None, "deletes the empty pool a1234"),
+        ("create", None, 2, "adds the new pool a1234 of 2 nodes"),
+    ],
+)
+def test_an_aks_pool_is_counted_by_the_same_rule(action, before, after, words):
+    urn = URN.format("AksGpuPools", "AgentPool", "a1234")
+    assert words in said(Step(action, urn, {"count": before}, {"count": after}, ("count",)))
+
+
 def test_drift_that_this_run_leaves_alone_is_only_noted():
     text = said(Step("same", POOL, INPUTS, INPUTS), nodes=10)
     assert "safe" in text

@@ -3,11 +3,13 @@
 import json
 
 import pytest
+from ruamel.yaml import YAML
 
 from ndforge.changes import guard
 from ndforge.errors import InputError
 from ndforge_node.site import User
 from support.builders import KEY, spec, ssh_key
+from support.manual import examples
 
 OTHER_KEY = ssh_key("ssh-ed25519", bytes(32))
 ADA = {"name": "ada", "sshPublicKey": OTHER_KEY}
@@ -113,3 +115,9 @@ SLURM_CONF = {
 )
 def test_slurm_conf_is_taken_as_a_map_or_as_lines(typed):
     assert spec(slurmConf=typed).slurm_conf == SLURM_CONF
+
+
+def test_the_manuals_slurm_conf_is_accepted():
+    [example] = examples("configuration.md", "yaml")
+    typed = YAML(typ="safe").load(example)["config"]["ndforge:slurmConf"]
+    assert spec(slurmConf=typed).slurm_conf["PartitionName"].count("Nodes=ALL") == 2

@@ -35,6 +35,8 @@ class Setting:
 
     def change_from(self, live: Properties) -> str | None:
         running = dig(live, self.path) or self.azure_default
+        if isinstance(running, float):  # Pulumi gives every number as a float
+            running = int(running)
         if str(running).strip().lower() == str(self.wanted).lower():
             return None
         return f"{self.key} changes from {_brief(running)} to {_brief(self.wanted)}"

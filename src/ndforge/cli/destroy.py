@@ -10,12 +10,12 @@ import typer
 
 from ndforge.arm.errors import ArmError, means_absent
 from ndforge.arm.properties import dig
+from ndforge.changes.loss import SCARCE, giving_back
 from ndforge.cli.common import StackOption, YesOption, confirm
 from ndforge.cli.terminal import say
 from ndforge.engine.teardown import State, Teardown
 from ndforge.errors import NdforgeError
-
-_AND_THE_HEAD = " and the head node's disk"
+from ndforge.words import counted
 
 
 def destroy(
@@ -70,8 +70,8 @@ def _sparing_occupied_groups(teardown: Teardown, config: Mapping[str, object]) -
     occupied = {}
     for group in teardown.groups:
         try:
-            if strangers := teardown.strangers(azure.contents(group)):
-                occupied[group] = f"also holds {', '.join(strangers)}"
+            if foreign := teardown.foreign_resources(azure.contents(group)):
+                occupied[group] = f"also holds {', '.join(foreign)}"
         except ArmError as error:
             if not means_absent(error.code):
                 occupied[group] = f"could not be checked for other resources ({error.cause})"
@@ -79,12 +79,11 @@ def _sparing_occupied_groups(teardown: Teardown, config: Mapping[str, object]) -
 
 
 def _confirm_teardown(teardown: Teardown, *, yes: bool) -> None:
-    say(f"This deletes {len(teardown.removed)} resource{'s' * (len(teardown.removed) > 1)}.")
+    say(f"This deletes {counted(len(teardown.removed), 'resource')}.")
     if teardown.nodes:
-        say(
-            f"It gives {teardown.nodes} GPU nodes back to Azure, which may not have them again for "
-            f"weeks, and wipes their NVMe{_AND_THE_HEAD * teardown.has_head}."
-        )
+        say(f"It {giving_back(teardown.nodes)}; {SCARCE}.")
+    if teardown.has_head:
+        say("It wipes the head node's disk.")
     accounts = teardown.storage_accounts
     if not (teardown.purge_data and accounts):
         confirm("Go on?", yes=yes)

@@ -10,7 +10,7 @@ from ndforge.changes.aks_request import INSIDE
 State = Mapping[str, Any]
 
 _OURS = "ndforge:index:"
-_KEEPERS = {f"{_OURS}Storage", f"{_OURS}Home"}
+_DATA_COMPONENTS = {f"{_OURS}Storage", f"{_OURS}Home"}
 _ACCOUNT = "azure-native:storage:StorageAccount"
 _GROUP = "azure-native:resources:ResourceGroup"
 # Azure makes these for our machines and endpoints, and deletes them with their owners.
@@ -24,7 +24,7 @@ def _owners(resource: State) -> list[str]:
 
 
 def _is_data(resource: State) -> bool:
-    return not _KEEPERS.isdisjoint(_owners(resource))
+    return not _DATA_COMPONENTS.isdisjoint(_owners(resource))
 
 
 def _in_azure(resource: State) -> bool:
@@ -107,8 +107,8 @@ class Teardown:
     def groups(self) -> list[str]:
         return [each["id"] for each in self.removed if each["type"] == _GROUP]
 
-    def strangers(self, contents: Iterable[State]) -> list[str]:
-        """The names of those in a group that this teardown does not itself remove."""
+    def foreign_resources(self, contents: Iterable[State]) -> list[str]:
+        """The names of the resources in a group that this teardown does not itself remove."""
         removed = {each["id"].lower() for each in self.removed}
         return [
             each["name"]
@@ -118,6 +118,6 @@ class Teardown:
 
     @property
     def protection(self) -> dict[str, bool]:
-        """By URN, so that a destroy that excludes protected resources does just this."""
+        """Whether to protect each URN, so that `destroy --exclude-protected` removes `removed`."""
         relevant = (each for each in self.resources if _in_azure(each) or each.get("protect"))
         return {each["urn"]: not self._removes(each) for each in relevant}

@@ -13,7 +13,7 @@ from ndforge.catalogue.mig import aks, layouts
 from ndforge.catalogue.mig.layouts import Layout
 from ndforge.catalogue.mig.sizes import mig_size
 from ndforge.errors import InputError
-from ndforge.spec.aks_pool import DEFAULT_MAX_PODS, DEFAULT_OS_DISK_GB, MAX_KEY, Kind, Pool
+from ndforge.spec.aks_pool import DEFAULT_OS_DISK_GB, MAX_KEY, Kind, Pool
 from ndforge.spec.fields import (
     ANY_CASE,
     ConflictError,
@@ -109,7 +109,7 @@ class AksPoolSpec(NestedModel):
     driver: Annotated[Annotated[Literal["install", "none"], ANY_CASE] | None, NEW_POOL] = None
     gpus: Annotated[Annotated[Integer, Field(ge=1, le=16)] | None, NOTHING] = None
     max_pods: Annotated[Integer, Field(ge=aks.LEAST_MAX_PODS, le=aks.MOST_MAX_PODS), NEW_POOL] = (
-        DEFAULT_MAX_PODS
+        aks.DEFAULT_MAX_PODS
     )
     os_disk_gb: Annotated[Integer, Field(ge=64, le=2048), NEW_POOL] = DEFAULT_OS_DISK_GB
     max_surge: Annotated[

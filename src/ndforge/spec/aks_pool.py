@@ -7,18 +7,17 @@ from math import ceil
 from typing import Literal
 
 from ndforge.catalogue.mig import aks, layouts
+from ndforge.catalogue.mig.aks import SLICE_KEY
 from ndforge.catalogue.mig.layouts import Layout
 
 Kind = Literal["whole", "single", "mixed"]
 
 STACK_LABEL = "ndforge/stack"
 POOL_LABEL = "ndforge/pool"  # the key in the config, which a pool shares with its successors
-SLICE_KEY = "ndforge/slice"  # both a label and a taint
 NAME_LABEL = "kubernetes.azure.com/agentpool"  # AKS's own
 WHOLE_GPU = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
 
 MAX_KEY = 8  # of the 12 characters that AKS allows a pool's name
-DEFAULT_MAX_PODS = 110
 DEFAULT_OS_DISK_GB = 256
 
 
@@ -37,7 +36,7 @@ class Pool:
     zone: str | None = None
     subnet_id: str | None = None
     installs_driver: bool = True
-    max_pods: int = DEFAULT_MAX_PODS
+    max_pods: int = aks.DEFAULT_MAX_PODS
     os_disk_gb: int = DEFAULT_OS_DISK_GB
     max_surge: str = "1"
     allow_shrink_to: int | None = None
