@@ -78,6 +78,12 @@ def test_the_table_names_a_second_region_with_its_request(world):
     assert "Quota is not capacity" in text
 
 
+def test_the_table_tells_the_heads_obstacle_from_the_nodes(world):
+    text = ndforge(*PLAN, "--head-size", "D4s_v5", "--region", "large,bare").out
+    assert re.search(r"large +fail .*head node: not offered in large\n", text)
+    assert "Not offered in bare." in text
+
+
 def test_regions_that_cannot_be_listed_fall_back_on_the_catalogue_and_say_so(arm):
     arm.replies["/locations?"] = [error(403, "AuthorizationFailed")]
     code, found = report("--all-regions")

@@ -43,8 +43,8 @@ class Cloud:
         """Create or update a resource and, as the provider does, wait for the operation to end."""
         with self.compute.changing() as state:
             operation = self._write(resource_id, properties, state)
-        if operation and (error := self.compute.progress(operation).get("error")):
-            raise RefusalError(409, error["code"], error["message"].removeprefix("(rehearsal) "))
+        if operation and self.compute.progress(operation)["status"] == "Failed":
+            raise RefusalError(409, machines.NO_HARDWARE, machines.NO_HARDWARE_MESSAGE)
         return self.get(resource_id)
 
     def patch(self, resource_id: str, change: Properties) -> str | None:

@@ -15,6 +15,10 @@ from ndforge.rehearsal.scenario import Scenario
 from ndforge.rehearsal.state import Operation, RehearsedVm, State
 
 NO_HARDWARE = "AllocationFailed"
+NO_HARDWARE_MESSAGE = (
+    "Allocation failed. We do not have sufficient capacity for the requested VM size in this "
+    "region."
+)
 
 _SUBNET = "networkProfile.networkInterfaceConfigurations[0].ipConfigurations[0].subnet.id"
 _FIRST_NODE = 10  # below are Azure's own addresses, the head and the endpoints

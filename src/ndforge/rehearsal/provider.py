@@ -16,7 +16,7 @@ from google.protobuf.empty_pb2 import Empty
 from pulumi.runtime.proto import provider_pb2 as rpc
 from pulumi.runtime.rpc import UNKNOWN
 
-from ndforge.arm.errors import code_in, means_absent
+from ndforge.arm.errors import means_absent
 from ndforge.arm.properties import Properties, flatten
 from ndforge.rehearsal.kinds import ResourceKind, kind_of
 from ndforge.rehearsal.plugin import Plugin, plain, serve, struct
@@ -26,7 +26,9 @@ _NOBODY = str(uuid.UUID(int=0))
 
 
 class _AzureError(Exception):
-    pass
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Provider(Plugin):
@@ -128,7 +130,7 @@ class Provider(Plugin):
         try:
             return self._call("GET", resource_id)
         except _AzureError as error:
-            if means_absent(code_in(str(error))):
+            if means_absent(error.code):
                 return None
             raise
 
@@ -138,9 +140,8 @@ class Provider(Plugin):
             response = connection.getresponse()
             reply = json.load(response)
         if error := reply.get("error"):
-            raise _AzureError(
-                f'Status={response.status} Code="{error["code"]}" Message="{error["message"]}"'
-            )
+            code, message = error["code"], error["message"]
+            raise _AzureError(f'Status={response.status} Code="{code}" Message="{message}"', code)
         return dict(flatten(reply))
 
 

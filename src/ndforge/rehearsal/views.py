@@ -7,14 +7,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ndforge.arm.properties import Properties, dig
-from ndforge.rehearsal.machines import NO_HARDWARE, key_of, profile_of
+from ndforge.rehearsal.machines import NO_HARDWARE, NO_HARDWARE_MESSAGE, key_of, profile_of
 from ndforge.rehearsal.scenario import Scenario
 from ndforge.rehearsal.state import Operation, RehearsedVm, State
 
-_PROBLEMS = {
-    NO_HARDWARE: "(rehearsal) Allocation failed. We do not have sufficient capacity for the "
-    "requested VM size in this region."
-}
+_PROBLEMS = {NO_HARDWARE: f"(rehearsal) {NO_HARDWARE_MESSAGE}"}
 
 
 @dataclass(frozen=True)
