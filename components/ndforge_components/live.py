@@ -11,7 +11,7 @@ import pulumi
 from azure.core.credentials import AccessToken
 
 from ndforge.arm import ids
-from ndforge.arm.errors import ArmError, code_in, means_absent
+from ndforge.arm.errors import ArmError, codes_in, means_absent
 from ndforge.arm.ids import ResourceId
 from ndforge.arm.login import AmbientLogin, Login
 from ndforge.arm.properties import Properties
@@ -76,7 +76,8 @@ class Provider:
             fix = (
                 "check `az login` or the ARM_* variables, and the right to read the resource group"
             )
-            raise ArmError(str(error).strip(), fix=fix, code=code_in(str(error))) from None
+            code = next(iter(codes_in(str(error))), "")
+            raise ArmError(str(error).strip(), fix=fix, code=code) from None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -10,16 +9,16 @@ from hypothesis import strategies as st
 
 from ndforge.preflight.facts import RegionFacts, offers_in, quotas_in
 from ndforge.preflight.judge import judge
-from ndforge.preflight.plan import NODES, Machines, Part, Plan
+from ndforge.preflight.plan import HEAD, NODES, Machines, Part, Plan
 from ndforge.preflight.scan import assess
 from ndforge_node.findings import Status, worst
 from support.builders import H100, H100_FAMILY, HEAD_SIZE, head_sku, restriction, sku, usages
 from support.outside import sample
 
 
-def plan(nodes=2, held=0, size=H100, head=False, rebuilds=False, **details):
-    wanted = Plan.of(size, nodes, held=held, head_size=HEAD_SIZE if head else None, **details)
-    return replace(wanted, nodes=replace(wanted.nodes, rebuilds=rebuilds))
+def plan(nodes=2, held=0, size=H100, head=False, spot=False, **details):
+    gpu_nodes = Part(NODES, Machines(size, nodes, spot), **details)
+    return Plan(gpu_nodes, Part(HEAD, Machines(HEAD_SIZE)) if head else None).holding(held)
 
 
 def facts(quota=None, skus=None, region="eastus"):

@@ -25,10 +25,6 @@ class TransientError(ArmError):
     """Azure gave no verdict, even after retries, so the same request may work later."""
 
 
-def too_slow(seconds: float) -> ArmError:
-    return ArmError(f"Azure did not answer within {seconds:g} s", fix=TRY_AGAIN)
-
-
 def means_absent(code: str) -> bool:
     """Not every 404 means that the resource is absent: the subscription may be wrong."""
     return code in _ABSENT
@@ -37,7 +33,3 @@ def means_absent(code: str) -> bool:
 def codes_in(provider_message: str) -> list[str]:
     """The error codes in a message of the azure-native provider, outermost first."""
     return re.findall(r'(?:\bCode="|ERROR CODE: )(\w+)', provider_message)
-
-
-def code_in(provider_message: str) -> str:
-    return next(iter(codes_in(provider_message)), "")

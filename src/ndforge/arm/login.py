@@ -100,13 +100,12 @@ def _variable(key: str) -> str:
 
 
 def _request_oidc_token(url: str, bearer: str, audience: str) -> str:
-    from urllib.parse import urlencode
-    from urllib.request import Request, urlopen
+    import requests
 
-    address = f"{url}{'&' if '?' in url else '?'}{urlencode({'audience': audience})}"
-    request = Request(address, headers={"Authorization": f"Bearer {bearer}"})
-    with urlopen(request, timeout=_TIMEOUT_SECONDS) as reply:
-        return str(json.load(reply).get("value"))
+    headers = {"Authorization": f"Bearer {bearer}"}
+    reply = requests.get(url, {"audience": audience}, headers=headers, timeout=_TIMEOUT_SECONDS)
+    reply.raise_for_status()
+    return str(reply.json().get("value"))
 
 
 def _cli_subscription() -> str:

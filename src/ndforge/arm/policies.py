@@ -11,7 +11,7 @@ from azure.core.exceptions import DecodeError
 from azure.core.pipeline import PipelineRequest, PipelineResponse
 from azure.core.pipeline.policies import BearerTokenCredentialPolicy, HTTPPolicy, RetryPolicy
 
-from ndforge.arm.errors import ArmError, too_slow
+from ndforge.arm.errors import TRY_AGAIN, ArmError
 from ndforge.arm.login import Login
 from ndforge.arm.replies import TRANSIENT_STATUSES, refusal, retry_after
 
@@ -28,30 +28,31 @@ _SIGN_IN_FAILURE_SECONDS = 5
 
 
 class Deadline:
-    """The moment by which every request must have ended, counted from now."""
+    """A time limit, counted from its creation."""
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+        self._seconds = seconds
         self._end = time.monotonic() + seconds
 
     def left(self) -> float:
         return max(0.0, self._end - time.monotonic())
+
+    def missed(self) -> ArmError:
+        return ArmError(f"Azure did not answer within {self._seconds:g} s", fix=TRY_AGAIN)
 
 
 class Retry(RetryPolicy[Any, Any]):
     """Retries throttling, server errors and broken replies, and never pauses past the deadline."""
 
     def __init__(self, deadline: Deadline | None) -> None:
-        counts = dict.fromkeys(("retry_connect", "retry_read", "retry_status"), _RETRIES)
-        super().__init__(retry_total=_RETRIES, retry_backoff_factor=0.25, **counts)
+        super().__init__(retry_backoff_factor=0.25)
         self._deadline = deadline
 
     def configure_retries(self, options: dict[str, Any]) -> dict[str, Any]:
         # Our writes bear repeating: each sets a value, or acts on machines that it names.
-        return super().configure_retries(options) | {
-            "methods": {"GET", "PATCH", "POST"},
-            "deadline": self._deadline or Deadline(_RETRY_SECONDS),
-        }
+        settings = super().configure_retries(options) | {"methods": {"GET", "PATCH", "POST"}}
+        settings |= dict.fromkeys(("total", "connect", "read", "status"), _RETRIES)
+        return settings | {"deadline": self._deadline or Deadline(_RETRY_SECONDS)}
 
     def is_retry(self, settings: dict[str, Any], response: Response) -> bool:
         # The default also repeats a 403 that comes with a Retry-After header.
@@ -122,7 +123,7 @@ class WholeReply(HTTPPolicy[Any, Any]):
         decoder = request.context.setdefault("decoder", options.pop("decoder", None))
         seconds = self._deadline.left() if self._deadline else _READ_SECONDS
         if self._deadline and not seconds:
-            raise too_slow(self._deadline.seconds)
+            raise self._deadline.missed()
         # Only a streamed body is read in the large blocks that the transport is set up for.
         options.update(
             connection_timeout=min(_CONNECT_SECONDS, seconds), read_timeout=seconds, stream=True

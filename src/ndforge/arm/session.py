@@ -21,6 +21,7 @@ from ndforge.arm.properties import Properties, flatten
 from ndforge.arm.replies import operation_failure, refusal
 from ndforge.arm.transport import endpoint, transport_to
 
+Query = Mapping[str, str] | None
 Meanwhile = Callable[[], None]
 
 POLL_SECONDS = 10
@@ -51,10 +52,10 @@ class Session:
     def subscription(self) -> str:
         return self._sign_in.subscription()
 
-    def get(self, path: str, version: str, query: Mapping[str, str] = {}) -> dict[str, Any]:
-        return self._get(quote(path), version, query, decode_object)
+    def get(self, path: str, version: str, query: Query = None) -> dict[str, Any]:
+        return self._get(decode_object, quote(path), version, query)
 
-    def read(self, path: str, version: str, query: Mapping[str, str] = {}) -> Properties | None:
+    def read(self, path: str, version: str, query: Query = None) -> Properties | None:
         """A resource's flattened properties, or None if it does not exist."""
         try:
             return dict(flatten(self.get(path, version, query)))
@@ -64,18 +65,12 @@ class Session:
             raise
 
     def listing(
-        self,
-        path: str,
-        version: str,
-        query: Mapping[str, str] = {},
-        decoder: Decoder = decode_object,
+        self, path: str, version: str, query: Query = None, decoder: Decoder = decode_object
     ) -> Iterator[Any]:
         """The entries of every page of a list, as Azure gives them."""
-
-        def page(link: str | None) -> dict[str, Any]:
-            return self._get(link or quote(path), version, query, decoder)
-
-        return ItemPaged(page, _next_link_and_entries)
+        return ItemPaged(
+            lambda link: self._get(decoder, link or quote(path), version, query), _link_and_entries
+        )
 
     def run(
         self,
@@ -101,9 +96,7 @@ class Session:
         except ArmError as error:
             raise with_advice(error) from None
 
-    def _get(
-        self, link: str, version: str, query: Mapping[str, str], decoder: Decoder
-    ) -> dict[str, Any]:
+    def _get(self, decoder: Decoder, link: str, version: str, query: Query) -> dict[str, Any]:
         response = self._pipeline.run(_request("GET", link, version, query), decoder=decoder)
         return dict(response.context["body"])
 
@@ -147,14 +140,12 @@ def too_long() -> ArmError:
     return ArmError(f"Azure has not finished after {OPERATION_SECONDS // 3600} h", fix=RUN_AGAIN)
 
 
-def _request(
-    method: str, link: str, version: str, query: Mapping[str, str], body: Properties | None = None
-) -> HttpRequest:
-    params = {"api-version": version} | {name: quote(value) for name, value in query.items()}
-    return HttpRequest(method, link, params=params, json=body)
+def _request(method: str, link: str, version: str, query: Query, body: Any = None) -> HttpRequest:
+    params = {name: quote(value) for name, value in (query or {}).items()}
+    return HttpRequest(method, link, params={"api-version": version, **params}, json=body)
 
 
-def _next_link_and_entries(page: dict[str, Any]) -> tuple[str | None, list[Any]]:
+def _link_and_entries(page: dict[str, Any]) -> tuple[str | None, list[Any]]:
     if not isinstance(page.get("value"), list):
         raise ArmError("Azure's reply holds no list", fix=TRY_AGAIN)
     return page.get("nextLink") or None, page["value"]

@@ -20,7 +20,7 @@ from ndforge.preflight import notes, saved
 from ndforge.preflight.cost import cost_of
 from ndforge.preflight.facts import RegionFacts, fold
 from ndforge.preflight.gather import DEADLINE_SECONDS, all_regions, gather
-from ndforge.preflight.plan import Plan
+from ndforge.preflight.plan import HEAD, NODES, Machines, Part, Plan
 from ndforge.preflight.scan import assess, rank
 from ndforge_node.findings import Finding, Status, worst
 
@@ -60,7 +60,7 @@ def preflight(
         raise InputError("--held nodes are in one region", fix="name just that one in --region")
     report: Report | AksReport
     if size and nodes and not stack and (regions or everywhere or skus_file):
-        plan = _plan_from_flags(size, nodes, zone, spot, head_size, held, image)
+        plan = _plan_from_flags(size, nodes, zone, spot, head_size, image).holding(held)
         report = _check_plan(plan, source, rate)
     elif size or nodes or zone or spot or head_size or image or (held and not skus_file):
         raise InputError(
@@ -115,28 +115,21 @@ class _Source:
 
 
 def _plan_from_flags(
-    size: str,
-    nodes: int,
-    zone: str | None,
-    spot: bool,
-    head: str | None,
-    held: int,
-    image: str | None,
+    size: str, nodes: int, zone: str | None, spot: bool, head: str | None, image: str | None
 ) -> Plan:
     urn = parsed("--image", image, values.image) if image else ""
     if "/" in urn:
         raise InputError(
             "--image is a custom image", fix="give publisher:offer:sku, or leave it out"
         )
-    return Plan.of(
-        parsed("--size", size, values.any_size),
-        nodes,
+    gpu_nodes = Part(
+        NODES,
+        Machines(parsed("--size", size, values.any_size), nodes, spot),
         zone=parsed("--zone", zone, values.zone) if zone else None,
-        spot=spot,
-        head_size=parsed("--head-size", head, values.any_size) if head else None,
-        held=held,
         image_architecture=MarketplaceImage(*urn.split(":")).architecture if urn else None,
     )
+    head_size = parsed("--head-size", head, values.any_size) if head else None
+    return Plan(gpu_nodes, Part(HEAD, Machines(head_size)) if head_size else None)
 
 
 def _check_plan(plan: Plan, source: _Source, rate: float | None) -> Report:

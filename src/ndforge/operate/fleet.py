@@ -12,7 +12,7 @@ from ndforge.arm.errors import ArmError, means_absent
 from ndforge.arm.login import Login
 from ndforge.arm.policies import Deadline
 from ndforge.arm.properties import Properties, dig, flatten
-from ndforge.arm.session import OPERATION_SECONDS, POLL_SECONDS, Meanwhile, Session, too_long
+from ndforge.arm.session import OPERATION_SECONDS, POLL_SECONDS, Meanwhile, Query, Session, too_long
 from ndforge.control.inventory import Inventory, Machine, Node
 from ndforge.errors import InputError, NdforgeError
 from ndforge.naming import Names
@@ -175,7 +175,7 @@ class Fleet:
     def start_head(self) -> None:
         self._act(self._head_id, "start")
 
-    def _scale_set(self, query: Mapping[str, str] = {}) -> Properties:
+    def _scale_set(self, query: Query = None) -> Properties:
         scale_set = self._azure.read(self.scale_set_id, _COMPUTE, query)
         if scale_set is None:
             raise InputError(
@@ -193,7 +193,7 @@ class Fleet:
     def _instances(self) -> list[Properties]:
         return self._children("virtualMachines", _COMPUTE, {"$expand": "instanceView"})
 
-    def _children(self, kind: str, version: str, query: Mapping[str, str] = {}) -> list[Properties]:
+    def _children(self, kind: str, version: str, query: Query = None) -> list[Properties]:
         try:
             return self._listing(f"{self.scale_set_id}/{kind}", version, query)
         except ArmError as error:
@@ -201,7 +201,7 @@ class Fleet:
                 return []
             raise
 
-    def _listing(self, path: str, version: str, query: Mapping[str, str] = {}) -> list[Properties]:
+    def _listing(self, path: str, version: str, query: Query = None) -> list[Properties]:
         return [flatten(entry) for entry in self._azure.listing(path, version, query)]
 
     def _on_nodes(self, action: str, nodes: Sequence[Node]) -> None:

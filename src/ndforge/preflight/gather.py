@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ndforge import catalogue
-from ndforge.arm.errors import ArmError, too_slow
+from ndforge.arm.errors import ArmError
 from ndforge.arm.properties import dig
 from ndforge.preflight.facts import MALFORMED, Offer, Quota, RegionFacts, offers_in, quotas_in
 from ndforge_node.findings import Finding, Status
@@ -29,7 +29,7 @@ class Question(threading.Thread, Generic[T]):
         super().__init__(daemon=True)
         self._azure = azure
         self._ask = ask
-        self._answer: T | ArmError = too_slow(azure.deadline.seconds)
+        self._answer: T | ArmError = azure.deadline.missed()
         self.start()
 
     def run(self) -> None:

@@ -59,21 +59,6 @@ class Plan:
     head: Part | None = None
     others: tuple[Part, ...] = ()  # further scale sets
 
-    @classmethod
-    def of(
-        cls,
-        size: str,
-        nodes: int,
-        *,
-        zone: str | None = None,
-        spot: bool = False,
-        head_size: str | None = None,
-        held: int = 0,
-        image_architecture: str | None = None,
-    ) -> "Plan":
-        wanted = Part(NODES, Machines(size, nodes, spot), None, zone, image_architecture)
-        return cls(wanted, Part(HEAD, Machines(head_size)) if head_size else None).holding(held)
-
     def holding(self, nodes: int) -> "Plan":
         """A cluster that holds some nodes already is taken to hold its head node too."""
         if not nodes:
