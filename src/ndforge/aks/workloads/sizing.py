@@ -13,15 +13,15 @@ from ndforge.aks.workloads.objects import Manifests, Workload
 from ndforge.aks.workloads.planned import planned_node, without_live_needs
 from ndforge.aks.workloads.verdicts import Outcome, empty_nodes, judge_on, require_gpus
 from ndforge.catalogue.mig import aks
-from ndforge.catalogue.mig.aks import DEFAULT_MAX_PODS, MOST_CLUSTER_NODES, SLICE_KEY
+from ndforge.catalogue.mig.aks import MOST_CLUSTER_NODES, SLICE_KEY
 from ndforge.catalogue.mig.layouts import uniform
 from ndforge.catalogue.mig.profiles import Gpu, Profile
-from ndforge.catalogue.mig.sizes import MigSize
 from ndforge.catalogue.units import MIB
 from ndforge.errors import InputError
 from ndforge.plan.partitions import arguments
 from ndforge.plan.partitions.choice import SizedPool
-from ndforge.plan.partitions.planner import mig
+from ndforge.plan.partitions.planner import empty_plan, mig
+from ndforge.plan.partitions.pools import PoolHardware
 from ndforge.plan.partitions.results import MigPlan
 from ndforge.spec.aks_pool import WHOLE_GPU, Pool
 from ndforge_node.findings import Finding, Status
@@ -34,39 +34,6 @@ class WorkloadPlan(MigPlan):
     workloads: tuple[Outcome, ...] = ()
 
 
-@dataclass(frozen=True)
-class _PoolHost:
-    """The machine under every pool of a plan."""
-
-    size: MigSize
-    gpus: int
-    memory_bytes: int | None
-    max_pods: int
-
-    def node(self, sized: SizedPool) -> KubernetesNode:
-        name = aks.pool_name(sized.layout, sized.strategy)
-        pool = Pool(
-            key=name,
-            size=self.size.name,
-            nodes=sized.nodes,
-            gpus=self.gpus,
-            vcpus=self.size.vcpus,
-            memory_bytes=self.memory_bytes,
-            kind=sized.strategy,
-            layout=sized.layout,
-            max_pods=self.max_pods,
-        )
-        return planned_node(pool, name, {SLICE_KEY: aks.slice_label(sized.layout, sized.strategy)})
-
-    def supply(self, planned: MigPlan) -> dict[KubernetesNode, int]:
-        supply = {}
-        for pool in planned.pools:
-            strategy: aks.Strategy = "single" if pool.strategy == "single" else "mixed"
-            layout = arguments.read_layout(self.size.gpu, pool.layout)
-            supply[self.node(SizedPool(layout, strategy, pool.nodes))] = pool.nodes
-        return supply
-
-
 def plan(
     manifests: Manifests, *, size: str, layout: str | Iterable[str] | None = None, **options: Any
 ) -> WorkloadPlan:
@@ -75,24 +42,28 @@ def plan(
     `options` are those of `ndforge.plan.mig`, less the demand and the pods' requests.
     """
     require_gpus(manifests)
-    host = _host(arguments.read_size(size), options)
+    host = _hardware(size, options)
     refusals = [_refusal(each, host) for each in manifests.workloads]
     served = [each for each, no in zip(manifests.workloads, refusals, strict=True) if not no]
     demand = _demand(served, host.size.gpu)
     if layout is None:
         manifests = Manifests(tuple(served), (*manifests.findings, *filter(None, refusals)))
         if not demand:
-            return _no_plan(host, manifests)
+            empty = WorkloadPlan(**vars(empty_plan(host, (), one_slice_each=False)))
+            assumptions = ("Only pods that name a size of slice are planned for.",)
+            return replace(
+                empty, findings=manifests.findings, assumptions=assumptions, estimates=()
+            )
     ask = partial(mig, size=size, layout=layout, grow=partial(_grown, host, served), **demand)
     pools = ask(**options)
     if not pools.pools:
         return replace(WorkloadPlan(**vars(pools)), findings=(*pools.findings, *manifests.findings))
     if layout is not None and options.get("nodes") is None:
-        [(node, least)] = host.supply(pools).items()
+        [(node, least)] = _supply(host, pools).items()
         fitting = _residents(manifests.workloads, [node])[node]
         options["nodes"] = min(_fewest(node, fitting, least), MOST_CLUSTER_NODES)
         pools = ask(**options)
-    verdict = judge_on(manifests, host.supply(pools), once_changed=layout is None)
+    verdict = judge_on(manifests, _supply(host, pools), once_changed=layout is None)
     return replace(
         WorkloadPlan(**vars(pools)),
         workloads=verdict.workloads,
@@ -102,13 +73,35 @@ def plan(
     )
 
 
-def _host(size: MigSize, options: dict[str, Any]) -> _PoolHost:
-    gpus = arguments.read_gpus(size, options.get("gpus"))
-    memory = arguments.read_host_memory(size, options.get("host_memory"))
-    max_pods = arguments.read_max_pods(options.get("max_pods", DEFAULT_MAX_PODS))
-    return _PoolHost(
-        size, arguments.node_for(size, gpus, memory, max_pods, ()).gpus, memory, max_pods
+def _hardware(name: str, options: dict[str, Any]) -> PoolHardware:
+    size = arguments.read_size(name)
+    size = arguments.with_overrides(size, options.get("gpus"), options.get("host_memory"), None)
+    max_pods = arguments.read_max_pods(options.get("max_pods", aks.DEFAULT_MAX_PODS))
+    return PoolHardware(size, max_pods, arguments.node_for(size, max_pods, ()))
+
+
+def _node_of(host: PoolHardware, sized: SizedPool) -> KubernetesNode:
+    name = aks.pool_name(sized.layout, sized.strategy)
+    pool = Pool(
+        key=name,
+        size=host.size.name,
+        nodes=sized.nodes,
+        gpus=host.size.gpus or 0,
+        vcpus=host.size.vcpus,
+        memory_bytes=host.size.memory_bytes,
+        kind=sized.strategy,
+        layout=sized.layout,
+        max_pods=host.max_pods,
     )
+    return planned_node(pool, name, {SLICE_KEY: aks.slice_label(sized.layout, sized.strategy)})
+
+
+def _supply(host: PoolHardware, planned: MigPlan) -> dict[KubernetesNode, int]:
+    supply = {}
+    for pool in planned.pools:
+        layout = arguments.read_layout(host.size.gpu, pool.layout)
+        supply[_node_of(host, SizedPool(layout, pool.strategy, pool.nodes))] = pool.nodes
+    return supply
 
 
 def _profiles(workload: Workload, gpu: Gpu) -> Counter[Profile]:
@@ -119,7 +112,7 @@ def _profiles(workload: Workload, gpu: Gpu) -> Counter[Profile]:
     return slices
 
 
-def _refusal(workload: Workload, host: _PoolHost) -> Finding | None:
+def _refusal(workload: Workload, host: PoolHardware) -> Finding | None:
     """Why no MIG pool of this size can be planned for it."""
     subject, sizes = str(workload.name), advice.wanted_sizes(workload.pod)
     for name, size in sizes.items():
@@ -141,7 +134,7 @@ def _refusal(workload: Workload, host: _PoolHost) -> Finding | None:
                 "mig-resource-name", Status.FAIL, subject, message, " ".join(fix.split())
             )
     for profile, count in _profiles(workload, host.size.gpu).items():
-        node = host.node(SizedPool(uniform(profile), "single", 1))
+        node = _node_of(host, SizedPool(uniform(profile), "single", 1))
         pod = without_live_needs(workload, [node]).pod
         on_host = {name: n for name, n in pod.requests.items() if name not in pod.gpus}
         alone = replace(pod, requests=on_host | {WHOLE_GPU["nvidia"]: count})
@@ -180,13 +173,13 @@ def _demand(workloads: Sequence[Workload], gpu: Gpu) -> dict[str, Any]:
 
 
 def _grown(
-    host: _PoolHost, workloads: Sequence[Workload], pools: Sequence[SizedPool]
+    host: PoolHardware, workloads: Sequence[Workload], pools: Sequence[SizedPool]
 ) -> list[SizedPool] | None:
     """Add nodes until the real pods fit; None if these pools can never hold them.
 
     The planner counts single slices of mean size, but a pod's slices must share a node.
     """
-    nodes = [host.node(pool) for pool in pools]
+    nodes = [_node_of(host, pool) for pool in pools]
     residents = _residents(workloads, nodes)
     split = len(pools) > 1 and not all(
         any(set(_profiles(each, host.size.gpu)) <= set(pool.layout) for pool in pools)
@@ -229,15 +222,3 @@ def _fewest(node: KubernetesNode, workloads: Sequence[Workload], least: int) -> 
             return least + bisect_left(range(least, most), True, key=enough)
         most *= 2
     return least  # No cluster is large enough, and the verdict says what stays pending.
-
-
-def _no_plan(host: _PoolHost, manifests: Manifests) -> WorkloadPlan:
-    return WorkloadPlan(
-        size=host.size.name,
-        gpu=host.size.gpu.name,
-        gpus=host.gpus,
-        profiles=tuple(profile.name for profile in host.size.gpu.profiles),
-        quota_family=host.size.family,
-        findings=manifests.findings,
-        assumptions=("Only pods that name a size of slice are planned for.",),
-    )

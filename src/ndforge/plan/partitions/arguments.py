@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import Amount
 from ndforge.plan.partitions.packing import NodeCapacity, PodGroup
+from ndforge.plan.prices import read_price
 
 T = TypeVar("T")
 PerProfile = Amount | Mapping[str, Amount] | Iterable[str]
@@ -64,17 +66,21 @@ def read_demand(
     )
 
 
-def read_gpus(size: MigSize, gpus: Amount | None) -> int | None:
-    given = None if gpus is None else amounts.count("gpus", gpus, most=8)
-    if given and size.gpus and given != size.gpus:
-        raise ArgumentError("gpus", gpus, f"{size.name} has {size.gpus}", fix="leave it out")
-    return given or size.gpus
-
-
-def read_host_memory(size: MigSize, host_memory: Amount | None) -> int | None:
-    if host_memory is None:
-        return size.memory_bytes
-    return _bytes("host_memory", host_memory, least=GIB, example="1900GiB")
+def with_overrides(
+    size: MigSize, gpus: Amount | None, host_memory: Amount | None, hourly_price: Amount | None
+) -> MigSize:
+    """The size, with what the caller says of it in place of what the catalogue says."""
+    if gpus is not None:
+        count = amounts.count("gpus", gpus, most=8)
+        if size.gpus not in (None, count):
+            raise ArgumentError("gpus", gpus, f"{size.name} has {size.gpus}", fix="leave it out")
+        size = replace(size, gpus=count)
+    if hourly_price is not None:
+        size = replace(size, usd_per_hour=float(read_price(hourly_price)))
+    if host_memory is not None:
+        memory = _bytes("host_memory", host_memory, least=GIB, example="1900GiB")
+        size = replace(size, memory_bytes=memory)
+    return size
 
 
 def read_max_pods(max_pods: Amount) -> int:
@@ -89,9 +95,8 @@ def read_max_pods(max_pods: Amount) -> int:
     return limit
 
 
-def node_for(
-    size: MigSize, gpus: int | None, memory: int | None, max_pods: int, demand: Iterable[PodGroup]
-) -> NodeCapacity:
+def node_for(size: MigSize, max_pods: int, demand: Iterable[PodGroup]) -> NodeCapacity:
+    gpus, memory = size.gpus, size.memory_bytes
     unknown = f"ndforge's catalogue lacks {size.name}"
     look_up = f"`az vm list-skus --size {size.name}` gives it as"
     if gpus is None:

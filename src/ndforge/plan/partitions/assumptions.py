@@ -56,7 +56,7 @@ def about_pods(hardware: PoolHardware, demand: Sequence[PodGroup]) -> Iterator[s
 def about_pools(hardware: PoolHardware, pools: Sequence[SizedPool], replaced: int) -> Iterator[str]:
     used = {pool.strategy for pool in pools}
     yield from (note for strategy, note in _STRATEGIES.items() if strategy in used)
-    if hardware.gpus is None:
+    if hardware.size.gpus is None:
         yield "The size's number of GPUs was not given, so a node's resources are not counted."
     yield (
         "A pool's layout cannot change. The peak quota holds this plan beside an old pool of "

@@ -14,7 +14,6 @@ from ndforge.plan.partitions.choice import SizedPool
 from ndforge.plan.partitions.packing import NodeCapacity, PodGroup
 from ndforge.plan.partitions.pools import PoolHardware
 from ndforge.plan.partitions.results import MigPlan
-from ndforge.plan.prices import read_price
 from ndforge_node.findings import Finding
 
 # Grows pools until they hold the pods behind a demand; None if no number of nodes would.
@@ -52,14 +51,12 @@ def mig(
     old = None
     if replacing is not None:
         old = amounts.count("replacing", replacing, most=aks.MOST_CLUSTER_NODES, zero=True)
-    gpu_count, limit = arguments.read_gpus(vm, gpus), arguments.read_max_pods(max_pods)
-    if hourly_price is not None:
-        vm = replace(vm, usd_per_hour=float(read_price(hourly_price)))
-    memory = arguments.read_host_memory(vm, host_memory)
-    node = arguments.node_for(vm, gpu_count, memory, limit, pods) if pods else None
-    hardware = PoolHardware(vm, gpu_count, limit, node)
+    limit = arguments.read_max_pods(max_pods)
+    vm = arguments.with_overrides(vm, gpus, host_memory, hourly_price)
+    node = arguments.node_for(vm, limit, pods) if pods else None
+    hardware = PoolHardware(vm, limit, node)
 
-    plan = _without_pools(hardware, pods, one_slice_each=grow is None)
+    plan = empty_plan(hardware, pods, one_slice_each=grow is None)
     if node and (too_large := list(verdicts.pods_fit_a_node(node, pods))):
         return _with_findings(plan, too_large)
     found = by_slices = choice.options(vm.gpu, node, pods) if node else {}
@@ -136,7 +133,7 @@ def _given_pool(
     )
 
 
-def _without_pools(
+def empty_plan(
     hardware: PoolHardware, pods: Sequence[PodGroup], *, one_slice_each: bool
 ) -> MigPlan:
     size = hardware.size
@@ -151,7 +148,7 @@ def _without_pools(
     return MigPlan(
         size=size.name,
         gpu=size.gpu.name,
-        gpus=hardware.gpus,
+        gpus=size.gpus,
         profiles=tuple(profile.name for profile in size.gpu.profiles),
         quota_family=size.family,
         findings=tuple(verdicts.size_is_listed(size)),

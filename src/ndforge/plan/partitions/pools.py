@@ -23,7 +23,6 @@ class PoolHardware:
     """What all the pools of a plan share. `node` is None when there is no demand."""
 
     size: MigSize
-    gpus: int | None
     max_pods: int
     node: NodeCapacity | None
 
@@ -42,7 +41,7 @@ class PoolHardware:
         )
 
     def pool(self, sized: SizedPool) -> PlannedPool:
-        layout, strategy = sized.layout, sized.strategy
+        layout, strategy, gpus = sized.layout, sized.strategy, self.size.gpus
         name = aks.pool_name(layout, strategy)
         label = aks.slice_label(layout, strategy)
         taint = f"{aks.SLICE_KEY}={label}:NoSchedule"
@@ -61,7 +60,7 @@ class PoolHardware:
             ),
             nodes=sized.nodes,
             limited_by=self._limit(sized),
-            resources=aks.resources(layout, strategy, self.gpus) if self.gpus else None,
+            resources=aks.resources(layout, strategy, gpus) if gpus else None,
             node_selector={aks.SLICE_KEY: label},
             taint=taint,
             az_flags=tuple(f"{basics} {partitions}".split()) if partitions else None,

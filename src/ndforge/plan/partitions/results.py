@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ndforge.catalogue.mig.aks import Strategy
 from ndforge.plan.answer import Answer
 
 
@@ -15,7 +16,7 @@ class GpuInstance:
 @dataclass(frozen=True, kw_only=True)
 class PlannedPool:
     name: str
-    strategy: str  # single or mixed
+    strategy: Strategy
     layout: tuple[str, ...]  # of one GPU, in the order to create them
     placement: tuple[GpuInstance, ...]
     nodes: int
