@@ -67,6 +67,7 @@ def test_only_the_value_changes(edit, mark, encoding, ending):
         ("config: {a:b: 1}", "config: {a:b: 1, ndforge:nodes: 12}\n"),
         ("config: # c\r\n   a:b: 1\r\n", "config: # c\r\n   a:b: 1\r\n   ndforge:nodes: 12\r\n"),
         ("config:\n  a:b:\n    - c: 1\n", "config:\n  a:b:\n    - c: 1\n  ndforge:nodes: 12\n"),
+        ("config:\n  nodes: 2\n  a:b: |\n    x", "config:\n  nodes: 12\n  a:b: |-\n    x\n"),
         ("config:\n", "config:\n  ndforge:nodes: 12\n"),
         ("encryptionsalt: s", "encryptionsalt: s\nconfig:\n  ndforge:nodes: 12\n"),
         ("# only this", "# only this\nconfig:\n  ndforge:nodes: 12\n"),

@@ -171,6 +171,7 @@ def test_real_keys_are_read_in_openssh_and_putty_form_and_private_ones_refused(t
     expected = " ".join((tmp_path / "id.pub").read_text().split()[:2])
     assert spec(tmp_path, sshPublicKey="id.pub").ssh_public_key == expected
     assert spec(sshPublicKey=putty).ssh_public_key == expected
+    assert spec(sshPublicKey=putty.replace("\n", " \n")).ssh_public_key == expected
     assert "private key" in refusal(sshPublicKey=str(tmp_path / "id"))
 
 

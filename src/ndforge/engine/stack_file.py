@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from ndforge.engine.project import Project, is_secret, load_yaml, short_name
@@ -19,7 +20,7 @@ from ndforge.spec.fields import plain_key
 from ndforge.textfiles import encoding_of, read_text
 
 # ruamel would drop the comments above a `---`, so these first lines are kept aside.
-_HEADER = re.compile(r"(?:[ \t]*(?:#.*)?\n)*(?:---(?:[ \t]+#.*| *)\n)?")
+_HEADER = re.compile(r"(?:[ \t]*(?:#.*\n?|\n))*(?:---(?:[ \t]+#.*| *)\n)?")
 
 
 def set_key(project: Project, stack: str, key: str, value: int | str) -> None:
@@ -36,9 +37,9 @@ def set_key(project: Project, stack: str, key: str, value: int | str) -> None:
         return
     text = _edited(read_text(path), spelt, value)
     expected = settings | {"config": config | {spelt: value}}
-    if is_secret(config.get(spelt)) or YAML(typ="safe", pure=True).load(text) != expected:
+    if is_secret(config.get(spelt)) or not _reads_as(text, expected):
         raise InputError(
-            f"{key} in {path} is a secret, or shared through a YAML anchor, so it cannot be set",
+            f"{key} in {path} is a secret, or setting it would change another value too",
             fix=f"write it as a plain line, such as `{key}: {json.dumps(value)}`",
         )
     stored = path.read_bytes()
@@ -48,8 +49,6 @@ def set_key(project: Project, stack: str, key: str, value: int | str) -> None:
 
 
 def _edited(text: str, key: str, value: int | str) -> str:
-    if text and not text.endswith("\n"):
-        text += "\n"
     body = _HEADER.sub("", text, count=1)
     yaml = stack_yaml()
     settings = yaml.load(body) or CommentedMap()
@@ -60,7 +59,15 @@ def _edited(text: str, key: str, value: int | str) -> str:
     config[key] = DoubleQuotedScalarString(value) if isinstance(value, str) else value
     edited = io.StringIO()
     yaml.dump(settings, edited)
-    return text.removesuffix(body) + edited.getvalue()
+    header = "".join(f"{line}\n" for line in text.removesuffix(body).splitlines())
+    return header + edited.getvalue()
+
+
+def _reads_as(text: str, expected: object) -> bool:
+    try:
+        return bool(YAML(typ="safe", pure=True).load(text) == expected)
+    except YAMLError:
+        return False
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -251,7 +251,7 @@ class AksSpec(BaseSpec):
         BeforeValidator(_public_ranges),
         OnChange(Effect.CHANGES_ACCESS, AKS_CLUSTER, "apiServerAccessProfile"),
     ] = ()
-    allow_rebuild: Annotated[bool, OnChange(Effect.NOTHING, when="but to old pools")] = False
+    allow_rebuild: Annotated[bool, OnChange(Effect.NOTHING, when="to the current pools")] = False
     preflight: Annotated[PreflightMode, NOTHING] = "enforce"
 
     @cached_property

@@ -14,7 +14,7 @@ _AZURE_TYPES = ("ssh-ed25519", "ssh-rsa")
 _MIN_RSA_BITS = 2048
 _MAKE_ONE = "make one with `ssh-keygen -t ed25519`"
 _OPENSSH = re.compile(r"(?:^|\s)(?:ssh|ecdsa|sk)-\S+\s+(AAAA\S*)")
-_PUTTY = re.compile(r"BEGIN SSH2 PUBLIC KEY ----\n(.*?)---- END", re.DOTALL)
+_PUTTY = re.compile(r"BEGIN SSH2 PUBLIC KEY ----\s*\n(.*?)---- END", re.DOTALL)
 
 
 def is_private(text: str) -> bool:
@@ -47,7 +47,7 @@ def _is_key_text(given: str) -> bool:
 
 def _putty_blob(body: str) -> str:
     """The base64 in an RFC 4716 file, a format that `cryptography` does not read."""
-    lines = body.replace("\\\n", "").splitlines()
+    lines = re.sub(r"\\\s*\n", "", body).splitlines()  # a backslash continues a header
     return "".join(line.strip() for line in lines if ":" not in line)
 
 
