@@ -13,7 +13,6 @@ from ndforge.cli import main
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ndforge.cli.collect_garbage_rarely", lambda: None)
     for name, text in {"good": ibstat(ports=7), "bad": xid(79), "empty": ""}.items():
         (tmp_path / name).write_text(text)
 

@@ -116,6 +116,3 @@ class KubernetesNode:
         metadata = {"resourceVersion": self.version, "annotations": {RECORD: record.to_json()}}
         spec = {"spec": {"unschedulable": sets}} if sets or lifts else {}
         return {"metadata": metadata, **spec}
-
-
-Node = KubernetesNode

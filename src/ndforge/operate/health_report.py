@@ -41,6 +41,22 @@ class Sighting:
     host: str | None
     findings: Sequence[Finding]
 
+    def category(self) -> str | None:
+        """An older agent stored no facts, so they come from judging the raw evidence again."""
+        faults = health_categories.faults(self.findings)
+        if not all(each.facts for each in faults):
+            # A read that hung left gaps, which a replay takes for faults that the node never had.
+            stored = {(each.id, each.subject) for each in faults}
+            faults += [each for each in self._replayed() if (each.id, each.subject) in stored]
+        return health_categories.category_of(faults)
+
+    def _replayed(self) -> list[Finding]:
+        try:
+            with self.file.open("rb") as file:
+                return files.diagnose(file, Expectations()).findings
+        except (InputError, OSError):
+            return []
+
 
 @dataclass(frozen=True)
 class Report:
@@ -160,7 +176,7 @@ def _on_host(history: Sequence[Sighting], host: str, present: Sighting | None) -
 
 
 def _category(node: Node, seen: Sighting | None, history: Sequence[Sighting]) -> str:
-    if seen and (category := health_categories.category_of(_faults_with_facts(seen))):
+    if seen and (category := seen.category()):
         return category
     fix = "say what you saw with --category and --description; IBPerformance is for a slow node"
     earlier = (each for each in history if each.host and health_categories.faults(each.findings))
@@ -168,23 +184,6 @@ def _category(node: Node, seen: Sighting | None, history: Sequence[Sighting]) ->
         fix += f". It had a fault at {_stamp(faulty.time)}, on --physical-host {faulty.host}"
     why = "its gate found no hardware fault" if seen else "there is no snapshot to go by"
     raise InputError(f"the category for {node.name} cannot be told: {why}", fix=fix)
-
-
-def _faults_with_facts(seen: Sighting) -> list[Finding]:
-    """An older agent stored no facts, so they come from judging the snapshot's evidence again.
-
-    The stored faults still decide: a read that hung left gaps, which a replay takes for faults.
-    """
-    faults = health_categories.faults(seen.findings)
-    if all(each.facts for each in faults):
-        return faults
-    try:
-        with seen.file.open("rb") as file:
-            replayed = health_categories.faults(files.diagnose(file, Expectations()).findings)
-    except (InputError, OSError):
-        return faults
-    stored = {(each.id, each.subject) for each in faults}
-    return faults + [each for each in replayed if (each.id, each.subject) in stored]
 
 
 def _judge_host(
