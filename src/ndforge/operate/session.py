@@ -40,7 +40,6 @@ class Session(Cluster):
         data = LocalBackend.of_user().folder.absolute()
         place = re.sub(r"[^\w.-]", "_", f"{names.cluster}.{group}.{fleet.subscription}".lower())
         folder = data / "clusters" / place
-        self.fleet = fleet
         self.stack = stack
         self.spec = stack.spec if stack else None
         self.access = Access(folder / "known_hosts", ssh_user, ssh_key)

@@ -1,3 +1,0 @@
-"""Moved. This file goes once nothing imports it."""
-
-from ndforge.control.cluster import *  # noqa: F403
