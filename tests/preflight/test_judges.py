@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ndforge.preflight.facts import RegionFacts, offers_in, quotas_in
 from ndforge.preflight.judge import judge
-from ndforge.preflight.plan import HEAD, NODES, Machines, Part, Plan
+from ndforge.preflight.plan import HEAD, NODES, CapacityPlan, VmGroup, Vms
 from ndforge.preflight.scan import assess
 from ndforge_node.findings import Status, worst
 from support.builders import H100, H100_FAMILY, HEAD_SIZE, head_sku, restriction, sku, usages
@@ -17,8 +17,8 @@ from support.outside import sample
 
 
 def plan(nodes=2, held=0, size=H100, head=False, spot=False, **details):
-    gpu_nodes = Part(NODES, Machines(size, nodes, spot), **details)
-    return Plan(gpu_nodes, Part(HEAD, Machines(HEAD_SIZE)) if head else None).holding(held)
+    gpu_nodes = VmGroup(NODES, Vms(size, nodes, spot), **details)
+    return CapacityPlan(gpu_nodes, VmGroup(HEAD, Vms(HEAD_SIZE)) if head else None).holding(held)
 
 
 def facts(quota=None, skus=None, region="eastus"):
@@ -80,8 +80,8 @@ def test_a_cluster_over_its_quota_may_stay_or_shrink_but_not_grow_or_rebuild():
 
 
 def test_nodes_of_another_family_free_only_the_regional_total():
-    a100 = Machines("Standard_ND96amsr_A100_v4", 2)
-    swap = Plan(Part(NODES, Machines(H100, 2), a100, rebuilds=True))
+    a100 = Vms("Standard_ND96amsr_A100_v4", 2)
+    swap = CapacityPlan(VmGroup(NODES, Vms(H100, 2), a100, rebuilds=True))
     [short] = problems(swap, facts({"cores": (192, 192), H100_FAMILY: 0}))
     assert short.id == "quota-family"
 

@@ -18,7 +18,7 @@ from ndforge.preflight.facts import RegionFacts
 from ndforge.preflight.gather import Question, gather
 from ndforge.preflight.judge import judge, unread
 from ndforge.preflight.offers import as_warning
-from ndforge.preflight.plan import Machines, Part, Plan
+from ndforge.preflight.plan import CapacityPlan, VmGroup, Vms
 from ndforge.spec.aks import AksSpec
 from ndforge.spec.aks_pool import Pool
 from ndforge_node.findings import Finding, Status
@@ -61,28 +61,28 @@ def choose_carriers(now: Situation, azure: ArmClient) -> tuple[Situation, list[F
     return replace(now, generic_works=False), [finding]
 
 
-def plan_for(now: Situation, *, upgrading: bool = False) -> Plan:
+def plan_for(now: Situation, *, upgrading: bool = False) -> CapacityPlan:
     """Pools change side by side, so one that shrinks or is old frees nothing for the others."""
-    parts = []
+    groups = []
     for pool in now.spec.gpu_pools:
         held = now.granted(pool)
         wanted = max(pool.nodes + (pool.surge_nodes if upgrading else 0), held or 0)
-        running = None if held is None else Machines(pool.size, held)
+        running = None if held is None else Vms(pool.size, held)
         label = f"pool {pool.key}"
-        parts.append(
-            Part(label, Machines(pool.size, wanted), running, pool.zone, needs_fabric=pool.fabric)
+        groups.append(
+            VmGroup(label, Vms(pool.size, wanted), running, pool.zone, needs_fabric=pool.fabric)
         )
     for old in now.old:
-        kept = Machines(old.size, old.nodes)
-        parts.append(Part(f"old pool {old.name}", kept, kept, needs_fabric=False))
+        kept = Vms(old.size, old.nodes)
+        groups.append(VmGroup(f"old pool {old.name}", kept, kept, needs_fabric=False))
     if not now.spec.aks_cluster_id:
         system = now.live.get(SYSTEM_POOL)
-        running = Machines(system.size, system.nodes) if system else None
-        system_vms = running or Machines(now.spec.system_size, SYSTEM_NODES)
+        running = Vms(system.size, system.nodes) if system else None
+        system_vms = running or Vms(now.spec.system_size, SYSTEM_NODES)
         if upgrading:
             system_vms = replace(system_vms, count=system_vms.count + 1)
-        parts.append(Part("system pool", system_vms, running))
-    return Plan(parts[0], others=tuple(parts[1:]))
+        groups.append(VmGroup("system pool", system_vms, running))
+    return CapacityPlan(groups[0], others=tuple(groups[1:]))
 
 
 def judge_region(now: Situation, facts: RegionFacts) -> list[Finding]:

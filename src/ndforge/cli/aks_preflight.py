@@ -13,7 +13,7 @@ from ndforge.naming import Names
 from ndforge.preflight.facts import RegionFacts
 from ndforge.preflight.gather import Question
 from ndforge.preflight.judge import unread
-from ndforge.preflight.plan import Plan
+from ndforge.preflight.plan import CapacityPlan
 from ndforge.spec.aks import AksSpec
 from ndforge_node.findings import Finding, Status, render_json, render_text
 
@@ -57,7 +57,7 @@ class AksReport:
         return cls(now, [*preflight.judge_azure(now, azure), *carriers, *own])
 
     @classmethod
-    def offline(cls, spec: AksSpec, read: Callable[[Plan], RegionFacts]) -> "AksReport":
+    def offline(cls, spec: AksSpec, read: Callable[[CapacityPlan], RegionFacts]) -> "AksReport":
         now = Situation(spec, Names(str(spec.name)))
         subject = "what is running, the features and the subnets"
         rest = Finding("not-checked", Status.WARN, subject, "not checked offline", "`up` checks it")

@@ -20,7 +20,7 @@ from ndforge.preflight import notes, saved
 from ndforge.preflight.cost import cost_of
 from ndforge.preflight.facts import RegionFacts, fold
 from ndforge.preflight.gather import DEADLINE_SECONDS, all_regions, gather
-from ndforge.preflight.plan import HEAD, NODES, Machines, Part, Plan
+from ndforge.preflight.plan import HEAD, NODES, CapacityPlan, VmGroup, Vms
 from ndforge.preflight.scan import assess, rank
 from ndforge_node.findings import Finding, Status, worst
 
@@ -106,7 +106,7 @@ class _Source:
 
         return ArmClient(AmbientLogin(self.config), seconds=self.seconds)
 
-    def read(self, plan: Plan) -> tuple[list[RegionFacts], list[Finding]]:
+    def read(self, plan: CapacityPlan) -> tuple[list[RegionFacts], list[Finding]]:
         if self.skus_file and self.usage_file:
             region = self.regions[0] if self.regions else None
             return [saved.load(self.skus_file, self.usage_file, region, plan.concerns)], []
@@ -116,23 +116,23 @@ class _Source:
 
 def _plan_from_flags(
     size: str, nodes: int, zone: str | None, spot: bool, head: str | None, image: str | None
-) -> Plan:
+) -> CapacityPlan:
     urn = parsed("--image", image, values.image) if image else ""
     if "/" in urn:
         raise InputError(
             "--image is a custom image", fix="give publisher:offer:sku, or leave it out"
         )
-    gpu_nodes = Part(
+    gpu_nodes = VmGroup(
         NODES,
-        Machines(parsed("--size", size, values.any_size), nodes, spot),
+        Vms(parsed("--size", size, values.any_size), nodes, spot),
         zone=parsed("--zone", zone, values.zone) if zone else None,
         image_architecture=MarketplaceImage(*urn.split(":")).architecture if urn else None,
     )
     head_size = parsed("--head-size", head, values.any_size) if head else None
-    return Plan(gpu_nodes, Part(HEAD, Machines(head_size)) if head_size else None)
+    return CapacityPlan(gpu_nodes, VmGroup(HEAD, Vms(head_size)) if head_size else None)
 
 
-def _check_plan(plan: Plan, source: _Source, rate: float | None) -> Report:
+def _check_plan(plan: CapacityPlan, source: _Source, rate: float | None) -> Report:
     wanted = plan.nodes.wanted
     regions, caveats = source.read(plan)
     caveats += _check_size_name(wanted.size, regions)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 from ndforge.cli.terminal import table, wants_colour
 from ndforge.preflight.cost import Cost
-from ndforge.preflight.plan import HEAD, NODES, Machines
+from ndforge.preflight.plan import HEAD, NODES, Vms
 from ndforge.preflight.scan import RegionReport, second_choice
 from ndforge_node.findings import Finding, Status, render_json, render_text
 
@@ -17,7 +17,7 @@ _NOT_CAPACITY = "Quota is not capacity: Azure may still have no free hardware wh
 class Report:
     """The verdict is that of the best region, so a scan passes if any one region fits."""
 
-    nodes: Machines
+    nodes: Vms
     ranked: Sequence[RegionReport]
     notes: Sequence[Finding]  # hold in every region
     cost: Cost | None

@@ -34,7 +34,7 @@ def resize(
     from ndforge.control.sizing import resize as resizing
     from ndforge.control.sizing.quota_check import NoRoomError
     from ndforge.preflight.notes import judge_fabric
-    from ndforge.preflight.plan import Machines
+    from ndforge.preflight.plan import Vms
 
     if more_names and not remove:
         raise InputError(f"{more_names[0]} is one word too many", fix="name nodes after --remove")
@@ -43,7 +43,7 @@ def resize(
     config = decrypted_config(project, name)
     others = {key: value for key, value in config.items() if key.lower() != resizing.NODES_KEY}
     spec = spec_of(project, name, others | {resizing.NODES_KEY: nodes})
-    for note in judge_fabric(Machines(spec.size, nodes), spec.node_limit):
+    for note in judge_fabric(Vms(spec.size, nodes), spec.node_limit):
         say(f"Warning: {note.message}.")
     names = [*(remove or ()), *(more_names or ())]
     busy = when_busy(wait=wait, force=force)

@@ -16,7 +16,7 @@ from ndforge.errors import NdforgeError
 from ndforge.machine.manifest import Manifest
 from ndforge.operate.ssh_failures import behind_the_head
 from ndforge.preflight.cost import Cost, cost_of
-from ndforge.preflight.plan import Machines
+from ndforge.preflight.plan import Vms
 from ndforge.spec import ClusterSpec
 from ndforge_node.findings import Status, worst
 from ndforge_node.slurm.client import SlurmNode
@@ -109,7 +109,7 @@ class Overview:
     def cost(self) -> Cost | None:
         """A node that is stopped but not deallocated bills in full."""
         billed = sum(row.node.power != "deallocated" for row in self.rows)
-        nodes = Machines(self.inventory.size.name, billed, self.inventory.is_spot)
+        nodes = Vms(self.inventory.size.name, billed, self.inventory.is_spot)
         return cost_of(nodes, self.usd_per_node_hour)
 
 

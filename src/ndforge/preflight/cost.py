@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ndforge import catalogue
-from ndforge.preflight.plan import Machines
+from ndforge.preflight.plan import Vms
 
 HOURS_PER_MONTH = 730
 
@@ -16,7 +16,7 @@ class Cost:
     source: str
 
 
-def cost_of(nodes: Machines, own_rate: float | None = None) -> Cost | None:
+def cost_of(nodes: Vms, own_rate: float | None = None) -> Cost | None:
     """None if there is neither a rate of the user's own nor a list price."""
     size = catalogue.find(nodes.size)
     rate = own_rate if own_rate is not None else size.usd_per_hour if size else None

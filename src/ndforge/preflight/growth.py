@@ -9,7 +9,7 @@ from ndforge.preflight.facts import fold
 from ndforge.preflight.gather import gather
 from ndforge.preflight.judge import judge, unread
 from ndforge.preflight.network import judge_subnet
-from ndforge.preflight.plan import NODES, Machines, Part, Plan
+from ndforge.preflight.plan import NODES, CapacityPlan, VmGroup, Vms
 from ndforge.preflight.stack import blocking
 from ndforge_node.findings import Finding
 
@@ -19,8 +19,10 @@ def judge_growth(
 ) -> tuple[list[Finding], list[Finding]]:
     """All findings, and those that stop the change. With `more` at 0, nodes are replaced."""
     size, held = dig(scale_set, "sku.name"), loss.capacity(scale_set)
-    wanted, running = Machines(size, held + more, spot), Machines(size, held, spot)
-    plan = Plan(Part(NODES, wanted, running, dig(scale_set, "zones[0]"), rebuilds=not more))
+    wanted, running = Vms(size, held + more, spot), Vms(size, held, spot)
+    plan = CapacityPlan(
+        VmGroup(NODES, wanted, running, dig(scale_set, "zones[0]"), rebuilds=not more)
+    )
     [facts] = gather(azure, [fold(scale_set["location"])], plan.concerns)
     findings = judge(plan, facts)
     if subnet := dig(scale_set, guard.SUBNET_PATH):

@@ -7,14 +7,14 @@ from ndforge.arm.errors import ArmError
 from ndforge.preflight import head_sizes
 from ndforge.preflight.facts import RegionFacts, fold
 from ndforge.preflight.offers import judge_offer, other_region
-from ndforge.preflight.plan import Machines, Plan
+from ndforge.preflight.plan import CapacityPlan, Vms
 from ndforge.preflight.quota import judge_quota
 from ndforge_node.findings import Finding, Status, worst
 
 _REGISTER = "run `az provider register --namespace Microsoft.Compute`, and wait a few minutes"
 
 
-def judge(plan: Plan, facts: RegionFacts) -> list[Finding]:
+def judge(plan: CapacityPlan, facts: RegionFacts) -> list[Finding]:
     findings = _judge(plan, facts)
     head = _head_that_fits(plan, facts) if worst(findings) is Status.FAIL else None
     if head is None:
@@ -26,21 +26,21 @@ def judge(plan: Plan, facts: RegionFacts) -> list[Finding]:
     ]
 
 
-def _head_that_fits(plan: Plan, facts: RegionFacts) -> str | None:
+def _head_that_fits(plan: CapacityPlan, facts: RegionFacts) -> str | None:
     """Another size for the head node, if the head node is the only obstacle."""
     if plan.head is None or isinstance(facts.offers, ArmError):
         return None
-    without = worst(_judge(Plan(plan.nodes), facts))
+    without = worst(_judge(CapacityPlan(plan.nodes), facts))
     if without is Status.FAIL:
         return None
     for size in head_sizes.alternatives(plan.head.wanted.size, facts.offers):
-        head = replace(plan.head, wanted=Machines(size), image_architecture="x64")
-        if worst(_judge(Plan(plan.nodes, head), facts)) is without:
+        head = replace(plan.head, wanted=Vms(size), image_architecture="x64")
+        if worst(_judge(CapacityPlan(plan.nodes, head), facts)) is without:
             return size
     return None
 
 
-def _judge(plan: Plan, facts: RegionFacts) -> list[Finding]:
+def _judge(plan: CapacityPlan, facts: RegionFacts) -> list[Finding]:
     region, offers, quotas = facts.region, facts.offers, facts.quotas
     if _is_no_region(facts):
         fix = other_region(region)
@@ -58,12 +58,12 @@ def _judge(plan: Plan, facts: RegionFacts) -> list[Finding]:
         findings.append(unread(f"sizes in {region}", offers))
         offers = {}
     elif offers or quotas:  # two empty lists say that the provider is not registered, and no more
-        for part in plan.parts:
-            offer = offers.get(fold(part.wanted.size))
+        for group in plan.groups:
+            offer = offers.get(fold(group.wanted.size))
             if offer is None and facts.unlisted:
-                findings.append(unread(part.wanted.size, facts.unlisted))
+                findings.append(unread(group.wanted.size, facts.unlisted))
             else:
-                findings += judge_offer(part, offer, region)
+                findings += judge_offer(group, offer, region)
     if isinstance(quotas, ArmError):
         findings.append(unread(f"quota in {region}", quotas))
     elif not quotas:

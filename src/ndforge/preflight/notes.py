@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ndforge import placement
-from ndforge.preflight.plan import Machines
+from ndforge.preflight.plan import Vms
 from ndforge_node.findings import Finding, Status
 
 if TYPE_CHECKING:
     from ndforge.spec import ClusterSpec
 
 
-def judge_fabric(nodes: Machines, node_limit: int = placement.NODE_LIMIT) -> Iterator[Finding]:
+def judge_fabric(nodes: Vms, node_limit: int = placement.NODE_LIMIT) -> Iterator[Finding]:
     """Only warnings: quota is the same whether or not the nodes make one fabric."""
     fabric = placement.one_fabric(nodes.size, nodes.size, nodes.count, None, node_limit)
     yield from (replace(finding, status=Status.WARN) for finding in placement.judge(fabric))
@@ -22,7 +22,7 @@ def judge_fabric(nodes: Machines, node_limit: int = placement.NODE_LIMIT) -> Ite
 
 
 def judge_spec(spec: "ClusterSpec") -> Iterator[Finding]:
-    yield from judge_fabric(Machines(spec.size, spec.nodes), spec.node_limit)
+    yield from judge_fabric(Vms(spec.size, spec.nodes), spec.node_limit)
     if spec.hardware.experimental:
         why = (
             "Azure's way to join racks into one fabric is not in the Pulumi provider yet"

@@ -6,26 +6,26 @@ from dataclasses import replace
 
 from ndforge import catalogue
 from ndforge.preflight.facts import Offer
-from ndforge.preflight.plan import HEAD, Part
+from ndforge.preflight.plan import HEAD, VmGroup
 from ndforge_node.findings import Finding, Status
 
 
-def judge_offer(part: Part, offer: Offer | None, region: str) -> list[Finding]:
-    subject = f"{part.wanted.size} ({part.label})"
+def judge_offer(group: VmGroup, offer: Offer | None, region: str) -> list[Finding]:
+    subject = f"{group.wanted.size} ({group.label})"
     if offer is None:
-        fix = "choose another size" if part.label == HEAD else other_region(region)
+        fix = "choose another size" if group.label == HEAD else other_region(region)
         message = f"not offered in {region}"
         problems = [Finding("size-not-offered", Status.FAIL, subject, message, fix)]
     else:
         problems = [
-            *_judge_access(part, offer, subject, region),
-            *_judge_features(part, offer, subject, region),
+            *_judge_access(group, offer, subject, region),
+            *_judge_features(group, offer, subject, region),
         ]
     if offer and not problems:
         zones = f", zones {', '.join(offer.usable_zones)}" if offer.usable_zones else ""
         return [Finding("size-offered", Status.PASS, subject, f"open in {region}{zones}")]
-    problems = [replace(problem, facts={"for": part.label}) for problem in problems]
-    return problems if part.acquires else [as_warning(problem) for problem in problems]
+    problems = [replace(problem, facts={"for": group.label}) for problem in problems]
+    return problems if group.acquires else [as_warning(problem) for problem in problems]
 
 
 def other_region(region: str) -> str:
@@ -42,18 +42,18 @@ def as_warning(finding: Finding) -> Finding:
     return replace(finding, status=Status.WARN, message=message)
 
 
-def _judge_access(part: Part, offer: Offer, subject: str, region: str) -> Iterator[Finding]:
+def _judge_access(group: VmGroup, offer: Offer, subject: str, region: str) -> Iterator[Finding]:
     ask = f"ask Azure support to open {offer.name} in {region}"
     usable = " or ".join(offer.usable_zones)
     other_zone = f"use zone {usable}" if usable else "set no zone"
     if offer.restriction:
         message = f"restricted for this subscription in {region} ({offer.restriction})"
         yield Finding("size-restricted", Status.FAIL, subject, message, f"{ask}, or go elsewhere")
-    elif part.zone in offer.restricted_zones:
-        message = f"zone {part.zone} of {region} is restricted for this subscription"
+    elif group.zone in offer.restricted_zones:
+        message = f"zone {group.zone} of {region} is restricted for this subscription"
         yield Finding("zone-restricted", Status.FAIL, subject, message, f"{other_zone}, or {ask}")
-    elif part.zone and part.zone not in offer.zones:
-        message = f"not offered in zone {part.zone} of {region}"
+    elif group.zone and group.zone not in offer.zones:
+        message = f"not offered in zone {group.zone} of {region}"
         yield Finding("zone-not-offered", Status.FAIL, subject, message, other_zone)
     elif offer.restricted_zones and not usable:
         message = (
@@ -63,10 +63,10 @@ def _judge_access(part: Part, offer: Offer, subject: str, region: str) -> Iterat
         yield Finding("zone-restricted", Status.WARN, subject, message, ask)
 
 
-def _judge_features(part: Part, offer: Offer, subject: str, region: str) -> Iterator[Finding]:
+def _judge_features(group: VmGroup, offer: Offer, subject: str, region: str) -> Iterator[Finding]:
     for needed, present, finding_id, feature, fix in [
-        (part.needs_rdma, offer.rdma, "no-rdma", "RDMA", "choose a size with an `r` in its name"),
-        (part.wanted.spot, offer.spot, "no-spot", "Spot", "turn Spot off, or try another region"),
+        (group.needs_rdma, offer.rdma, "no-rdma", "RDMA", "choose a size with an `r` in its name"),
+        (group.wanted.spot, offer.spot, "no-spot", "Spot", "turn Spot off, or try another region"),
     ]:
         if needed and present is None:
             message = f"Azure does not say whether it has {feature} in {region}"
@@ -74,7 +74,7 @@ def _judge_features(part: Part, offer: Offer, subject: str, region: str) -> Iter
         elif needed and not present:
             yield Finding(finding_id, Status.FAIL, subject, f"has no {feature} in {region}", fix)
     name = catalogue.decode(offer.name)
-    wanted, actual = part.image_architecture, offer.architecture or (name and name.architecture)
+    wanted, actual = group.image_architecture, offer.architecture or (name and name.architecture)
     if wanted and actual and wanted.lower() != actual.lower():
         message = f"it is {actual}, and the image is {wanted}"
         yield Finding("wrong-architecture", Status.FAIL, subject, message, f"use an {actual} image")

@@ -11,7 +11,7 @@ HEAD = "head node"
 
 
 @dataclass(frozen=True)
-class Machines:
+class Vms:
     """A number of VMs of one size."""
 
     size: str
@@ -20,12 +20,12 @@ class Machines:
 
 
 @dataclass(frozen=True)
-class Part:
+class VmGroup:
     """The GPU nodes, a pool or the head. `held` includes deallocated VMs, as Azure's usage does."""
 
     label: str
-    wanted: Machines
-    held: Machines | None = None
+    wanted: Vms
+    held: Vms | None = None
     zone: str | None = None
     image_architecture: str | None = None
     rebuilds: bool = False
@@ -54,17 +54,17 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Plan:
-    nodes: Part
-    head: Part | None = None
-    others: tuple[Part, ...] = ()  # further scale sets
+class CapacityPlan:
+    nodes: VmGroup
+    head: VmGroup | None = None
+    others: tuple[VmGroup, ...] = ()  # further scale sets
 
-    def holding(self, nodes: int) -> "Plan":
+    def holding(self, nodes: int) -> "CapacityPlan":
         """A cluster that holds some nodes already is taken to hold its head node too."""
         if not nodes:
             return self
         head = self.head and replace(self.head, held=self.head.wanted)
-        return Plan(replace(self.nodes, held=replace(self.nodes.wanted, count=nodes)), head)
+        return CapacityPlan(replace(self.nodes, held=replace(self.nodes.wanted, count=nodes)), head)
 
     def concerns(self, size: str) -> bool:
         """Whether the plan needs the facts about a size. A region lists over a thousand."""
@@ -74,12 +74,14 @@ class Plan:
 
     @cached_property
     def _sizes(self) -> set[str]:
-        return {vms.size.lower() for part in self.parts for vms in (part.wanted, part.held) if vms}
+        return {
+            vms.size.lower() for group in self.groups for vms in (group.wanted, group.held) if vms
+        }
 
     @property
-    def parts(self) -> list[Part]:
+    def groups(self) -> list[VmGroup]:
         return [self.nodes, *self.others, *filter(None, [self.head])]
 
     @property
     def acquires(self) -> bool:
-        return any(part.acquires for part in self.parts)
+        return any(group.acquires for group in self.groups)

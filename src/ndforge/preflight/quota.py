@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ndforge import catalogue
 from ndforge.preflight.facts import Offer, Quota, fold
 from ndforge.preflight.offers import as_warning
-from ndforge.preflight.plan import NODES, Machines, Plan
+from ndforge.preflight.plan import NODES, CapacityPlan, Vms
 from ndforge_node.findings import Finding, Status
 
 REGIONAL = "cores"
@@ -32,7 +32,7 @@ class Demand:
     row: str
     wanted: int = 0
     held: int = 0
-    drawn_by: list[str] = field(default_factory=list)  # the labels of the plan's parts
+    drawn_by: list[str] = field(default_factory=list)  # the labels of the plan's groups
     rebuilds: bool = False
 
     @property
@@ -50,7 +50,7 @@ class Demand:
         return max(quota.used, self.held) + self.increase
 
 
-def draws(machines: Machines, offers: Mapping[str, Offer]) -> dict[str, int] | None:
+def draws(machines: Vms, offers: Mapping[str, Offer]) -> dict[str, int] | None:
     """What some VMs take from each row; None if their family or vCPU count is not known."""
     offer, known = offers.get(fold(machines.size)), catalogue.find(machines.size)
     family = (offer and offer.family) or (known and known.family)
@@ -61,41 +61,43 @@ def draws(machines: Machines, offers: Mapping[str, Offer]) -> dict[str, int] | N
     return dict.fromkeys(rows, vcpus * machines.count) | {VMS: machines.count}
 
 
-def demands(plan: Plan, offers: Mapping[str, Offer]) -> list[Demand]:
+def demands(plan: CapacityPlan, offers: Mapping[str, Offer]) -> list[Demand]:
     rows: dict[str, Demand] = {}
-    for part in plan.parts:
-        for row, amount in (draws(part.wanted, offers) or {}).items():
+    for group in plan.groups:
+        for row, amount in (draws(group.wanted, offers) or {}).items():
             demand = rows.setdefault(fold(row), Demand(row))
             demand.wanted += amount
-            demand.drawn_by.append(part.label)
-            demand.rebuilds |= part.rebuilds
-    for part in plan.parts:
-        for row, amount in ((part.held and draws(part.held, offers)) or {}).items():
+            demand.drawn_by.append(group.label)
+            demand.rebuilds |= group.rebuilds
+    for group in plan.groups:
+        for row, amount in ((group.held and draws(group.held, offers)) or {}).items():
             if fold(row) in rows:
                 rows[fold(row)].held += amount
     sets = [plan.nodes, *plan.others]
-    held = sum(part.held is not None for part in sets)
-    return [*rows.values(), Demand(SCALE_SETS, len(sets), held, [part.label for part in sets])]
+    held = sum(group.held is not None for group in sets)
+    return [*rows.values(), Demand(SCALE_SETS, len(sets), held, [group.label for group in sets])]
 
 
 def judge_quota(
-    plan: Plan,
+    plan: CapacityPlan,
     offers: Mapping[str, Offer],
     quotas: Mapping[str, Quota],
     region: str,
     subscription: str | None,
 ) -> Iterator[Finding]:
-    for part in plan.parts:
-        if fold(part.wanted.size) in offers and draws(part.wanted, offers) is None:
+    for group in plan.groups:
+        if fold(group.wanted.size) in offers and draws(group.wanted, offers) is None:
             message = "Azure lists no family or vCPU count for it, so its quota was not checked"
             yield Finding(
-                "not-checked", Status.UNKNOWN, part.wanted.size, message, "ask Azure support"
+                "not-checked", Status.UNKNOWN, group.wanted.size, message, "ask Azure support"
             )
     for demand in demands(plan, offers):
         yield _judge_row(demand, quotas.get(fold(demand.row)), region, subscription)
 
 
-def most_nodes(plan: Plan, offers: Mapping[str, Offer], quotas: Mapping[str, Quota]) -> int | None:
+def most_nodes(
+    plan: CapacityPlan, offers: Mapping[str, Offer], quotas: Mapping[str, Quota]
+) -> int | None:
     """The largest node count that quota allows, held nodes included; None if a row is missing."""
     nodes = plan.nodes
     per_node = {

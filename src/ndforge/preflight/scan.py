@@ -7,7 +7,7 @@ from ndforge.arm.errors import ArmError
 from ndforge.preflight.facts import RegionFacts, fold
 from ndforge.preflight.judge import judge
 from ndforge.preflight.offers import judge_offer
-from ndforge.preflight.plan import Plan
+from ndforge.preflight.plan import CapacityPlan
 from ndforge.preflight.quota import most_nodes
 from ndforge_node.findings import Finding, Status, worst
 
@@ -30,7 +30,7 @@ class RegionReport:
         return self.status in (Status.PASS, Status.WARN)
 
 
-def assess(plan: Plan, facts: RegionFacts) -> RegionReport:
+def assess(plan: CapacityPlan, facts: RegionFacts) -> RegionReport:
     report = RegionReport(facts.region, judge(plan, facts))
     if isinstance(facts.offers, ArmError):
         return report

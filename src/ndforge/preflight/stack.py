@@ -14,7 +14,7 @@ from ndforge.changes import guard, loss
 from ndforge.preflight import network
 from ndforge.preflight.gather import Question, gather
 from ndforge.preflight.judge import judge, unread
-from ndforge.preflight.plan import HEAD, NODES, Machines, Part, Plan
+from ndforge.preflight.plan import HEAD, NODES, CapacityPlan, VmGroup, Vms
 from ndforge.preflight.rights import check_rights
 from ndforge.spec import ClusterSpec
 from ndforge_node.findings import Finding, Status
@@ -57,26 +57,26 @@ def judge_changes(spec: ClusterSpec, names: naming.Names, running: Running) -> I
     yield from guard.judge_move(spec, "VirtualNetwork", running.network, names.cluster)
 
 
-def plan_for(spec: ClusterSpec, running: Running) -> Plan:
+def plan_for(spec: ClusterSpec, running: Running) -> CapacityPlan:
     scale_set, head, image = running.scale_set, running.head, spec.node_image
     held_nodes = held_head = None
     if scale_set:
         spot = dig(scale_set, "virtualMachineProfile.priority") in ("Spot", "Low")
-        held_nodes = Machines(dig(scale_set, "sku.name"), loss.capacity(scale_set), spot)
+        held_nodes = Vms(dig(scale_set, "sku.name"), loss.capacity(scale_set), spot)
     if head:
-        held_head = Machines(dig(head, "hardwareProfile.vmSize"))
-    return Plan(
-        nodes=Part(
+        held_head = Vms(dig(head, "hardwareProfile.vmSize"))
+    return CapacityPlan(
+        nodes=VmGroup(
             NODES,
-            Machines(spec.size, spec.nodes, spec.spot),
+            Vms(spec.size, spec.nodes, spec.spot),
             held_nodes,
             zone=spec.zone,
             image_architecture=image.architecture if isinstance(image, MarketplaceImage) else None,
             rebuilds=bool(guard.changes(guard.fixed_in_pool(spec), scale_set)),
         ),
-        head=Part(
+        head=VmGroup(
             HEAD,
-            Machines(spec.head_size),
+            Vms(spec.head_size),
             held_head,
             image_architecture="x64",
             rebuilds=bool(guard.changes(guard.fixed_in_head(spec), head)),
@@ -104,7 +104,7 @@ def survey(spec: ClusterSpec, azure: "ArmClient") -> tuple[Running, list[Finding
     return running, [*judge_changes(spec, names, running), *_answered(question)]
 
 
-def blocking(findings: list[Finding], plan: Plan) -> list[Finding]:
+def blocking(findings: list[Finding], plan: CapacityPlan) -> list[Finding]:
     """What could not be checked stops creation and growth, and nothing else."""
     stops = (Status.FAIL, Status.UNKNOWN) if plan.acquires else (Status.FAIL,)
     return [finding for finding in findings if finding.status in stops]

@@ -13,7 +13,7 @@ from ndforge.control.inventory import Machine, Node
 from ndforge.control.node_names import InstanceIds, aliases
 from ndforge.errors import NdforgeError
 from ndforge.preflight.cost import cost_of
-from ndforge.preflight.plan import Machines
+from ndforge.preflight.plan import Vms
 from ndforge.words import listed
 from ndforge_node.findings import Finding, Status
 
@@ -121,7 +121,7 @@ def shortfall(cluster: Cluster, message: str, refusal: ArmError | None, fix: str
 
 
 def price(cluster: Cluster, nodes: int, own_rate: float | None) -> str:
-    machines = Machines(cluster.inventory.size.name, nodes, cluster.inventory.is_spot)
+    machines = Vms(cluster.inventory.size.name, nodes, cluster.inventory.is_spot)
     cost = cost_of(machines, own_rate)
     if cost is None:
         return "an amount that is not known, as the size has no list price"
