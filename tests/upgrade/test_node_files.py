@@ -12,20 +12,12 @@ from ndforge_node.settings import Settings
 from ndforge_node.site import Site
 from ndforge_node.watcher import Watcher
 from node.fakes import FakeHost, FakeImds, event, serving
-from support import released
 from support.builders import KEY, ndforge
 
 
-@pytest.fixture(scope="module")
-def left_by_the_release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("node")
-    released.python(released.script("run_node.py"), folder)
-    return folder
-
-
 @pytest.fixture
-def node(left_by_the_release, tmp_path):
-    return shutil.copytree(left_by_the_release, tmp_path / "node", symlinks=True)
+def node(released_node, tmp_path):
+    return shutil.copytree(released_node, tmp_path / "node", symlinks=True)
 
 
 @pytest.fixture
