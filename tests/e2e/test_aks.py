@@ -38,7 +38,7 @@ def test_the_example_deploys_and_changes_its_layouts_without_losing_a_node(lab):
     lab.pulumi_up()
     assert pools() == new
 
-    assert "It gives 3 GPU nodes back" in lab.rehearse("ndforge destroy --yes")
+    assert "It gives 3 nodes back to Azure" in lab.rehearse("ndforge destroy --yes")
     assert lab.azure() == {}
 
 
