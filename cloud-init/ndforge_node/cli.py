@@ -6,6 +6,7 @@ import argparse
 import importlib.util
 import logging
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from ndforge_node.host import Host
 
 NOT_ARRIVED = "Azure's Custom Script extension has not delivered the rest of the agent yet"
 NOT_ARRIVED_FIX = "wait a few minutes, or run `ndforge node sync` on your own machine"
+# The extension is usually minutes behind the boot, which is no cause for an alarm.
+PATIENCE_SECONDS = 20 * 60
 
 _COMMANDS = {
     "gate": "Check GPUs, InfiniBand, scratch and maintenance",
@@ -28,6 +31,8 @@ _COMMANDS = {
     "health": "Serve the verdict to the Application Health extension",
 }
 _READ_ONLY = ("gate", "rails", "snapshot")
+# People run these from their own cloud-init, which may come before the extension.
+_WAITING = ("checkpoint", "stage")
 _EXIT_USAGE = 2
 _EXIT_UNKNOWN = 3
 _EXIT_INTERRUPTED = 130
@@ -35,12 +40,12 @@ _EXIT_INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None, host: Host | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    if argv and argv[0] in _COMMANDS and not importlib.util.find_spec(_module(argv[0])):
-        print(f"error: {NOT_ARRIVED}\n  fix: {NOT_ARRIVED_FIX}", file=sys.stderr)
-        return _EXIT_UNKNOWN
-    args = _parser(argv).parse_args(argv)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     try:
+        if argv and argv[0] in _COMMANDS and not _has_arrived(argv[0]):
+            print(f"error: {NOT_ARRIVED}\n  fix: {NOT_ARRIVED_FIX}", file=sys.stderr)
+            return _EXIT_UNKNOWN
+        args = _parser(argv).parse_args(argv)
         exit_code: int = args.run(args, host or Host(args.root))
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -51,6 +56,19 @@ def main(argv: Sequence[str] | None = None, host: Host | None = None) -> int:
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
     return exit_code
+
+
+def _has_arrived(command: str) -> bool:
+    for second in range(PATIENCE_SECONDS):
+        if importlib.util.find_spec(_module(command)):
+            return True
+        if command not in _WAITING:
+            break
+        if second == 0:
+            print(f"waiting: {NOT_ARRIVED}", file=sys.stderr, flush=True)
+        time.sleep(1)
+        importlib.invalidate_caches()
+    return False
 
 
 def _module(command: str) -> str:

@@ -65,8 +65,8 @@ def first_boot() -> None:
 def complete() -> None:
     """Add the rest to the core, if the extension has staged it for this very release."""
     with lock():
-        rest = STAGED / f"{awaited_release()}.zip"
-        if rest.exists():
+        release = awaited_release()
+        if release and (rest := STAGED / f"{release}.zip").exists():
             install(rest, on_top=True)
             rest.unlink()
 

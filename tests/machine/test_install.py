@@ -97,12 +97,21 @@ def test_the_rest_of_another_release_is_never_added_to_the_core(machine):
 
 def test_without_the_extension_a_command_says_what_it_lacks_and_a_sync_brings_it(oldest):
     oldest.boot()
-    for command in (["checkpoint", "latest"], ["setup"]):
+    for command in (["snapshot"], ["setup"]):
         done = run(oldest.agent(*command))
         assert done.returncode in (1, 3)
         assert "has not delivered the rest" in done.stdout + done.stderr
     assert oldest.sync(node()).returncode == 0
     assert oldest.installed() == oldest.files()
+
+
+def test_staging_from_the_users_cloud_init_waits_for_a_late_extension(oldest):
+    oldest.boot(scheduler="none")
+    command = oldest.agent("stage", "--help")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as stage:
+        assert stage.stderr.readline().startswith(b"waiting: ")
+        oldest.extend()
+        assert (b"usage: ndforge-node stage" in stage.stdout.read(), stage.wait()) == (True, 0)
 
 
 def test_the_core_alone_runs_the_gate_on_a_bare_python_39(oldest, tmp_path):

@@ -6,7 +6,7 @@ import argparse
 import contextlib
 
 from ndforge_node import install, store
-from ndforge_node.cli import NOT_ARRIVED, NOT_ARRIVED_FIX
+from ndforge_node.cli import NOT_ARRIVED, NOT_ARRIVED_FIX, PATIENCE_SECONDS
 from ndforge_node.commands import common
 from ndforge_node.findings import Finding, Status, worst
 from ndforge_node.host import Host
@@ -15,8 +15,6 @@ from ndforge_node.settings import Settings
 from ndforge_node.site import Site
 
 _FILE = "setup.json"
-# The extension is usually minutes behind the boot, which is no cause for an alarm.
-_PATIENCE_SECONDS = 20 * 60
 _UNFINISHED = Finding(
     "setup", Status.UNKNOWN, "this machine", "still being set up", "wait a few minutes"
 )
@@ -51,7 +49,7 @@ def run(args: argparse.Namespace, host: Host) -> int:
 
 def _set_up(host: Host, site: Site, settings: Settings) -> list[Finding]:
     if install.awaited_release():
-        status = Status.UNKNOWN if host.uptime() < _PATIENCE_SECONDS else Status.FAIL
+        status = Status.UNKNOWN if host.uptime() < PATIENCE_SECONDS else Status.FAIL
         return [Finding("setup", status, "this machine", NOT_ARRIVED, NOT_ARRIVED_FIX)]
     from ndforge_node import setup  # it comes with the extension
 

@@ -92,7 +92,7 @@ def test_the_first_boot_builds_scratch_before_the_users_commands(boots):
 
 
 def test_if_the_extension_never_comes_a_command_says_what_it_lacks(boots):
-    answer = boots.seen("reboot")["checkpoint"]
+    answer = boots.seen("reboot")["snapshot"]
     assert ("has not delivered the rest" in answer, answer[-6:]) == (True, "exit 3")
 
 

@@ -117,7 +117,7 @@ def reboot():
     report("drain", state("drain"))
     report("hook runs", lines(HOOK_LOG))
 
-    report("checkpoint", sh("ndforge-node checkpoint latest --from /tmp; echo exit $?"))
+    report("snapshot", sh("ndforge-node snapshot; echo exit $?"))
 
     sh("umount /scratch")
     report("write while unmounted", try_writing("/scratch/spill"))
