@@ -13,7 +13,7 @@ from machine.sandbox import Sandbox, cloud_config, head, node
 from ndforge import catalogue
 from ndforge.errors import InputError
 from ndforge.machine import payload
-from ndforge.machine.extra import first_boot_digest
+from ndforge.machine.user_cloud_init import first_boot_digest
 from ndforge.naming import Names
 from support.builders import spec
 from support.outside import program

@@ -9,15 +9,16 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from ndforge.machine import archive
-from ndforge_node import install, site, sync
-from ndforge_node.site import SITE_FILE
+from ndforge_node import install, sync
+from ndforge_node.site import ENVIRONMENT_FILE, SITE_FILE
 
 CloudConfig = dict[str, Any]
 
 HEADER = "#cloud-config"
-ENVIRONMENT_FILE, PROFILE_FILE = "/etc/ndforge/environment", "/etc/profile.d/ndforge.sh"
 
 _CORE_FILE = f"{install.HOME}/core.zip.bz2"
+# Base64 needs no quoting, and the YAML writer would spend ten times as long on it as on the rest.
+_CORE_GOES_HERE = "CORE_BUNDLE"
 _APT_UNITS = [f"apt-daily{job}.{kind}" for job in ("", "-upgrade") for kind in ("timer", "service")]
 # What `ndforge-node nvme` does first, but before SSH starts and the agent is unpacked.
 _SEAL_SCRATCH = (
@@ -27,10 +28,10 @@ _SEAL_SCRATCH = (
 
 def build(files: Mapping[str, str], scratch_path: str | None) -> CloudConfig:
     """Write these files, and install the core of the agent, which starts what they call for."""
-    variables = f"\n{sync.PAM_HEADING}\n{files[str(site.ENVIRONMENT_FILE)]}"
+    variables = f"\n{sync.PAM_HEADING}\n{files[str(ENVIRONMENT_FILE)]}"
     config: CloudConfig = {
         "write_files": [
-            file_entry(_CORE_FILE, base64.b64encode(archive.core()).decode(), encoding="b64"),
+            file_entry(_CORE_FILE, _CORE_GOES_HERE, encoding="b64"),
             *(file_entry(path, text, mode=sync.mode_of(text)) for path, text in files.items()),
             file_entry(str(sync.PAM_FILE), variables, append=True),
         ],
@@ -54,4 +55,5 @@ def render(config: CloudConfig) -> str:
     yaml.width = sys.maxsize
     text = io.StringIO()
     yaml.dump(config, text)
-    return f"{HEADER}\n{text.getvalue()}"
+    core = base64.b64encode(archive.core()).decode()
+    return f"{HEADER}\n" + text.getvalue().replace(f" {_CORE_GOES_HERE}\n", f" {core}\n", 1)

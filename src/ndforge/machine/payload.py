@@ -12,8 +12,8 @@ from typing import NamedTuple
 from ndforge.errors import InputError
 from ndforge.machine import cloud_config, environment, site_files, slurm_config
 from ndforge.machine.archive import agent_release
-from ndforge.machine.extra import first_boot_digest, package_sources, with_extra
 from ndforge.machine.manifest import FIRST_BOOT_FILE, Manifest
+from ndforge.machine.user_cloud_init import first_boot_digest, merged_into, package_sources
 from ndforge.naming import Names
 from ndforge.spec import ClusterSpec, HeadSpec, PoolSpec, SiteSpec
 from ndforge_node.settings import SETTINGS_FILE
@@ -46,7 +46,7 @@ def for_node(spec: PoolSpec, names: Names, links: Links) -> Payload:
     once = {FIRST_BOOT_FILE: first_boot} if first_boot else {}
     config = cloud_config.build(files | once, settings.expected.scratch_path)
     if spec.cloud_init is not None:
-        config = with_extra(config, spec.cloud_init, spec.scratch_path)
+        config = merged_into(config, spec.cloud_init, spec.scratch_path)
     return _encoded(config, Manifest(files, agent_release(), first_boot))
 
 

@@ -4,8 +4,8 @@ import json
 from dataclasses import replace
 
 from ndforge.machine import archive, environment, site_files
-from ndforge.machine.extra import first_boot_digest
 from ndforge.machine.manifest import Manifest
+from ndforge.machine.user_cloud_init import first_boot_digest
 from ndforge.naming import Names
 from ndforge.spec import ClusterSpec
 from ndforge_node import sync

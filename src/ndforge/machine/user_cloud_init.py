@@ -20,16 +20,16 @@ _SCRIPT = f"{install.HOME}/user-script"
 _MODULE_LISTS = ("cloud_init_modules", "cloud_config_modules", "cloud_final_modules")
 
 
-def package_sources(extra: str) -> CloudConfig:
+def package_sources(cloud_init: str) -> CloudConfig:
     """The keys that the head needs too, to install Slurm without the internet."""
-    text, first_line = _tidied(extra)
+    text, first_line = _tidied(cloud_init)
     theirs = _parse(text) if first_line == HEADER else {}
     return {key: theirs[key] for key in ("apt", "ca_certs") if key in theirs}
 
 
-def first_boot_digest(extra: str | None, scratch_path: str) -> str:
-    """Of what only a fresh disk takes. YAML comments and layout ask for no reimage."""
-    text, first_line = _tidied(extra or HEADER)
+def first_boot_digest(cloud_init: str | None, scratch_path: str) -> str:
+    """Digest the settings that need a reimage. YAML comments and layout do not count."""
+    text, first_line = _tidied(cloud_init or HEADER)
     steps: object = text.strip()
     if first_line == HEADER:
         steps = {key: value for key, value in _parse(text).items() if value != []}
@@ -39,13 +39,13 @@ def first_boot_digest(extra: str | None, scratch_path: str) -> str:
     return hashlib.sha256(content.encode()).hexdigest()[:12]
 
 
-def _tidied(extra: str) -> tuple[str, str]:
-    text = extra.removeprefix("\ufeff").replace("\r\n", "\n")
+def _tidied(cloud_init: str) -> tuple[str, str]:
+    text = cloud_init.removeprefix("\ufeff").replace("\r\n", "\n")
     return text, text.lstrip().partition("\n")[0].rstrip()
 
 
-def with_extra(ours: CloudConfig, extra: str, scratch_path: str) -> CloudConfig:
-    text, first_line = _tidied(extra)
+def merged_into(ours: CloudConfig, cloud_init: str, scratch_path: str) -> CloudConfig:
+    text, first_line = _tidied(cloud_init)
     if first_line == HEADER:
         return _merge(ours, _parse(text), scratch_path)
     if first_line.startswith("#!"):
