@@ -1,6 +1,9 @@
+import tempfile
+
 import pytest
 
 from ndforge_node.commands import common, watch
+from node.checkpoint_job import CheckpointJob
 from node.fakes import FakeHost, FakeImds, serving
 
 
@@ -22,3 +25,9 @@ def nothing_of_this_machine(monkeypatch, tmp_path):
     monkeypatch.setattr(common, "SITE_FILE", tmp_path / "absent.json")
     monkeypatch.setattr(common, "STATE_DIR", tmp_path / "state")
     monkeypatch.setattr(watch, "DEFAULT_URL", "no default in tests")
+
+
+@pytest.fixture
+def job(tmp_path, capsys, caplog, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return CheckpointJob(tmp_path, capsys, caplog)

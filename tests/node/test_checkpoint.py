@@ -6,18 +6,14 @@ import random
 import resource
 import shutil
 import signal
-import tempfile
-import time
 from pathlib import Path
 
 import pytest
 
-from ndforge_node import cli
 from ndforge_node.checkpoint.manifest import Entry, Manifest, Shard, decode
 from ndforge_node.storage.directory import Directory
 from support.checkpoints import (
     ODD_NAMES,
-    Result,
     at_call,
     contents,
     die,
@@ -29,75 +25,6 @@ from support.checkpoints import (
 )
 
 FORMAT_1 = Path(__file__).with_name("checkpoint-format-1")
-
-
-class Job:
-    """One destination, and the commands that a job's nodes run against it."""
-
-    def __init__(self, root, capsys, caplog):
-        self.root, self.dest, self.out = root, root / "dest", root / "node" / "resume"
-        self._capsys, self._caplog = capsys, caplog
-
-    def run(self, *argv):
-        self._capsys.readouterr()
-        self._caplog.clear()
-        try:
-            code = cli.main(["checkpoint", *map(str, argv)])
-        except SystemExit as exit:
-            code = exit.code
-        out, err = self._capsys.readouterr()
-        return Result(code, out, self._caplog.text + err)
-
-    def push_command(self, name, shard=0, of=1, attempt="1.0", keep=3):
-        source = self.root / f"{attempt}-{shard}" / name
-        if not source.exists():
-            save(source, files_of(name, shard, attempt))
-        flags = ["--attempt", attempt, "--shard", shard, "--of", of, "--keep", keep]
-        return ["checkpoint", "push", source, "--to", self.dest, *flags]
-
-    def push(self, *args, **options):
-        return self.run(*self.push_command(*args, **options)[1:])
-
-    def commit(self, *names, of=1, **options):
-        for name in names:
-            for shard in range(of):
-                assert self.push(name, shard, of, **options).code == 0
-
-    def pull(self, *flags):
-        return self.run("pull", self.out, "--from", self.dest, *flags)
-
-    def latest(self):
-        return self.run("latest", "--from", self.dest)
-
-    def names(self):
-        listed = self.run("list", "--from", self.dest)
-        assert listed.code == 0
-        return listed.out.splitlines()
-
-    def stored(self, name, shard=0, attempt="1.0"):
-        content = files_of(name, shard, attempt)[f"rank-{shard}.pt"]
-        [path] = [path for path in self.dest.rglob("*.pt") if path.read_bytes() == content]
-        return path
-
-    def flip(self, *args, **options):
-        path = self.stored(*args, **options)
-        path.write_bytes(flipped(path.read_bytes()))
-
-    def uploads(self):
-        """The name of each attempt that still takes up space."""
-        folders = {path.partition("/")[0] for path in contents(self.dest / "uploads")}
-        return sorted(folder.partition(".")[0] for folder in folders)
-
-    def age(self, hours):
-        then = time.time() - hours * 3600
-        for path in self.dest.rglob("*"):
-            os.utime(path, (then, then))
-
-
-@pytest.fixture
-def job(tmp_path, capsys, caplog, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    return Job(tmp_path, capsys, caplog)
 
 
 def once_before(monkeypatch, method, action, when=lambda *args: True):
@@ -502,35 +429,3 @@ def test_two_jobs_of_three_nodes_push_at_once(job, keep):
             files_of(name, 0, id_) | files_of(name, 1, id_) | files_of(name, 2, id_)
             for id_ in attempts
         ]
-
-
-def test_kill_9_at_200_points_of_push_and_prune(job):
-    """The last shard of a later attempt at the same name has one of each thing to prune."""
-    job.commit("other", "a", of=2)
-    job.push("abandoned", 0, 3)
-    job.push("abandoned", 1, 3)
-    job.age(hours=25)
-    job.push("a", 0, 2, attempt="1.1")
-    start = job.dest.rename(job.root / "start")
-    command = job.push_command("a", 1, 2, attempt="1.1", keep=1)
-    old, new = (files_of("a", 0, attempt) | files_of("a", 1, attempt) for attempt in ("1.0", "1.1"))
-
-    # The push, its read-back and the prune make a little under this many calls.
-    points, killed, finished = random.Random(9).sample(range(1, 481), 480), [], 0
-    while len(killed) < 200:
-        for folder in (job.dest, job.out):
-            shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(start, job.dest, copy_function=os.link)
-        code = wait(fork(command, at_call(points.pop(), die)))
-        assert code in (0, -signal.SIGKILL)
-        assert job.pull("--name", job.latest().out.strip()).code == 0
-        assert contents(job.out) == new or (code and contents(job.out) == old)
-        finished += not code
-        if code:
-            killed.append((contents(job.out) == new, len(job.uploads())))
-        if len(points) % 10 == 0:
-            assert job.run(*command[1:]).code == 0
-            assert job.uploads() == ["a"], "a second try finishes the work"
-    assert finished, "no point lay beyond the end, so the last calls were never tried"
-    # Kills fell before the commit, and during the removal of each of the three.
-    assert set(killed) >= {(False, 4), (True, 4), (True, 3), (True, 2)}

@@ -48,13 +48,13 @@ def read(storage: Storage) -> list[Commit]:
 
 
 def next_number(storage: Storage) -> int:
-    """Past every mark too, which must not condemn a later commit."""
+    """The next number that no commit has, nor any mark of damage left by a pruned one."""
     numbers = (file[:8] for file in storage.scan("commits"))
     return 1 + max(map(int, filter(str.isdecimal, numbers)), default=0)
 
 
 def search(storage: Storage, find: Callable[[list[Commit]], _Result]) -> _Result:
-    """Believe a DataError only if nothing was committed, and so pruned, during the search."""
+    """Run `find` on the commits, and again if a new commit may have pruned what it read."""
     commits = read(storage)
     while True:
         try:
@@ -81,7 +81,7 @@ def check_files(storage: Storage, manifest: Manifest) -> None:
 
 
 def whole(storage: Storage, commits: list[Commit]) -> Iterator[tuple[Commit, Manifest]]:
-    """An unknown format ahead of them all is an error: to pass over it would lose progress."""
+    """Yield the intact commits. Raises if a newer one has an unknown format, as it may be good."""
     found = False
     for commit in commits:
         try:

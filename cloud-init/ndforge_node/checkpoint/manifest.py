@@ -59,7 +59,7 @@ class Manifest(NamedTuple):
 
 
 def decode(content: bytes) -> Manifest:
-    """A later format must give another digest, or it is taken for this one with a flipped bit."""
+    """A later format must compute its digest differently, or it will be read as damaged."""
     version, manifest = FORMAT, None
     with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
         fields = json.loads(content)

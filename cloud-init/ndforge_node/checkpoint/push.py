@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 def push(storage: Storage, source: Path, attempt: Manifest, index: int, of: int, keep: int) -> None:
-    """`attempt` is the manifest to be, with no shards yet."""
+    """Upload shard `index`. `attempt` is the checkpoint's manifest, as yet without shards."""
     folder = attempt.folder
     receipts = [f"{shard}-of-{of}.json" for shard in range(of)]
     # This also waits for a new role, and finds a wrong URL, before azcopy starts.
@@ -104,7 +104,7 @@ def _upload(storage: Storage, source: Path, folder: str) -> Shard:
 
 
 def _commit(storage: Storage, manifest: Manifest) -> bool:
-    """Take the next number. Whoever loses it looks again, and gives False if the work is done."""
+    """Store the manifest under the next free number. False if another node has stored it."""
     while True:
         number = history.next_number(storage)
         for commit in history.read(storage):

@@ -14,7 +14,7 @@ from ndforge_node.storage.local import stays_inside
 
 
 def survey(root: Path) -> dict[str, Entry]:
-    """A quick look. In place of a checksum, a file has a stamp that changes when it is written."""
+    """List the files unread. In place of a checksum, each has a stamp that a write changes."""
     return dict(_entries(root, ""))
 
 

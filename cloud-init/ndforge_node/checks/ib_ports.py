@@ -11,21 +11,21 @@ from ndforge_node.findings import Finding
 
 
 @dataclass(frozen=True)
-class Readings:
+class PortReadings:
     ports: list[infiniband.Port]
     adapters_on_bus: list[str]
     uptime: float
 
 
-def _gather(node: Inspection) -> Readings | None:
+def _gather(node: Inspection) -> PortReadings | None:
     if node.expected.ib_ports == 0:
         return None
     ports = infiniband.gather(node.host)
     on_bus = [device.address for device in node.bus.result() if device.kind == "infiniband"]
-    return Readings(ports, on_bus, node.host.uptime())
+    return PortReadings(ports, on_bus, node.host.uptime())
 
 
-def _judge(readings: Readings | None, node: Inspection) -> list[Finding]:
+def _judge(readings: PortReadings | None, node: Inspection) -> list[Finding]:
     if readings is None:
         return []
     ports, expected = readings.ports, node.expected

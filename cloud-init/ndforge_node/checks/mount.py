@@ -14,13 +14,13 @@ MOUNTS = "/proc/self/mounts"
 
 
 @dataclass(frozen=True)
-class Readings:
+class MountReadings:
     path: str
     mounts: str | None = None
     failure: ToolError | None = None  # set if the filesystem no longer answers
 
 
-def _gather(node: Inspection) -> Readings | None:
+def _gather(node: Inspection) -> MountReadings | None:
     path = node.expected.scratch_path
     if not path:
         return None
@@ -30,11 +30,11 @@ def _gather(node: Inspection) -> Readings | None:
     except ToolError as error:
         is_eio = isinstance(error, ToolExitError) and "Input/output error" in error.everything
         if is_eio or isinstance(error, ToolHungError):
-            return Readings(path, failure=error)
-    return Readings(posixpath.normpath(path), node.host.read(MOUNTS))
+            return MountReadings(path, failure=error)
+    return MountReadings(posixpath.normpath(path), node.host.read(MOUNTS))
 
 
-def _judge_readings(readings: Readings | None, node: Inspection) -> list[Finding]:
+def _judge_readings(readings: MountReadings | None, node: Inspection) -> list[Finding]:
     if readings is None:
         return []
     if readings.failure:

@@ -45,7 +45,7 @@ class _Device:
         return f"{'GPU' if self.is_gpu else 'adapter'} {self.address}"
 
     def link(self, register: str) -> tuple[float, int] | None:
-        """Its GT/s and lanes."""
+        """The link's speed in GT/s, and its number of lanes."""
         found = re.search(register + _LINK, self.details)
         return (float(found[1].replace("unknown", "0")), int(found[2])) if found else None
 

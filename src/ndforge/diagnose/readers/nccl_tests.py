@@ -40,7 +40,7 @@ class _Row(NamedTuple):
     busbw: float
 
     def is_all_reduce_of(self, ranks: int) -> bool:
-        """No other collective's bus bandwidth exceeds its algorithm's, by 2(n-1)/n."""
+        """Only an all-reduce has a bus bandwidth of 2(n-1)/n times its algorithm bandwidth."""
         return abs(self.busbw - self.algbw * 2 * (ranks - 1) / ranks) <= 0.02 + self.algbw / 1000
 
 
@@ -61,7 +61,7 @@ class Table:
 
     @property
     def defect(self) -> str:
-        """Why it is not whole, if it is not."""
+        """Why the table is incomplete, if it is."""
         if not self.ended:
             return "the table has no footer"
         if self.largest is None or self.largest.size < self.largest_begun:
