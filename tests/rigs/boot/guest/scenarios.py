@@ -117,7 +117,7 @@ def reboot():
     report("drain", state("drain"))
     report("hook runs", lines(HOOK_LOG))
 
-    report("snapshot", sh("ndforge-node snapshot; echo exit $?"))
+    report("snapshot", sh("ndforge-node snapshot 2>&1; echo exit $?"))
 
     sh("umount /scratch")
     report("write while unmounted", try_writing("/scratch/spill"))
