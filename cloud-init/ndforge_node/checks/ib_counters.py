@@ -37,7 +37,7 @@ def judge(ports: Sequence[Port], history: CounterHistory, rules: Rules) -> list[
     problems = []
     for port in ports:
         readings = [each["ports"].get(port.name, {}) for each in history]
-        rises = {name: _rise([r[name] for r in readings if name in r]) for name in ERROR_COUNTERS}
+        rises = {name: rise([r[name] for r in readings if name in r]) for name in ERROR_COUNTERS}
         problems += [*judge_rises(port.label, rises, rules, when), *_stopped(port)]
     # Which counters Azure's virtual functions expose is not documented, so this cannot fail a node.
     if unread := [port.name for port in ports if "link_downed" not in port.counters]:
@@ -47,7 +47,7 @@ def judge(ports: Sequence[Port], history: CounterHistory, rules: Rules) -> list[
     return or_passed(problems, "ib-errors", "InfiniBand ports", summary) if ports else []
 
 
-def _rise(values: Sequence[int]) -> int:
+def rise(values: Sequence[int]) -> int:
     # After a reset, all that a counter shows is new.
     return sum(now - before if now >= before else now for before, now in zip(values, values[1:]))
 

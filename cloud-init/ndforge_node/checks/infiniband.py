@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ndforge_node.checks.outcomes import failed, or_passed, unknown, warned
+from ndforge_node.checks.outcomes import failed, or_passed, passed, unknown, warned
 from ndforge_node.findings import Action, Finding
 from ndforge_node.host import Host
 
@@ -88,10 +88,9 @@ def judge_count(
     known = {port.address for port in ports}
     if None not in known and (missing := [each for each in on_bus if each not in known]):
         message += f"; no port on {', '.join(missing)}"
-    short = [failed("ib-ports", "InfiniBand ports", message, Action.REBOOT)]
-    return or_passed(
-        short if len(ports) < expected else [], "ib-ports", "InfiniBand ports", message
-    )
+    if len(ports) < expected:
+        return [failed("ib-ports", "InfiniBand ports", message, Action.REBOOT)]
+    return [passed("ib-ports", "InfiniBand ports", message)]
 
 
 def judge_links(ports: Sequence[Port], rate_gbps: float | None) -> list[Finding]:

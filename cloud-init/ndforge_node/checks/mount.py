@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-from dataclasses import dataclass
 
 from ndforge_node.checks.base import Check, Inspection
 from ndforge_node.checks.outcomes import failed, passed, unknown, warned
@@ -13,14 +12,8 @@ from ndforge_node.host import ToolError, ToolExitError, ToolHungError
 MOUNTS = "/proc/self/mounts"
 
 
-@dataclass(frozen=True)
-class MountReadings:
-    path: str
-    mounts: str | None = None
-    failure: ToolError | None = None  # set if the filesystem no longer answers
-
-
-def _gather(node: Inspection) -> MountReadings | None:
+def _gather(node: Inspection) -> str | ToolError | None:
+    """The list of mounts, or the error of a filesystem that no longer answers."""
     path = node.expected.scratch_path
     if not path:
         return None
@@ -30,17 +23,17 @@ def _gather(node: Inspection) -> MountReadings | None:
     except ToolError as error:
         is_eio = isinstance(error, ToolExitError) and "Input/output error" in error.everything
         if is_eio or isinstance(error, ToolHungError):
-            return MountReadings(path, failure=error)
-    return MountReadings(posixpath.normpath(path), node.host.read(MOUNTS))
+            return error
+    return node.host.read(MOUNTS)
 
 
-def _judge_readings(readings: MountReadings | None, node: Inspection) -> list[Finding]:
-    if readings is None:
+def _judge_readings(mounts: str | ToolError | None, node: Inspection) -> list[Finding]:
+    path = node.expected.scratch_path
+    if not path:
         return []
-    if readings.failure:
-        message = f"its filesystem is dead: {readings.failure}"
-        return [failed("scratch", readings.path, message, Action.REPLACE)]
-    return [judge(readings.mounts, readings.path, node.memory.scratch_declined)]
+    if isinstance(mounts, ToolError):
+        return [failed("scratch", path, f"its filesystem is dead: {mounts}", Action.REPLACE)]
+    return [judge(mounts, posixpath.normpath(path), node.memory.scratch_declined)]
 
 
 CHECK = Check("scratch", _gather, _judge_readings)

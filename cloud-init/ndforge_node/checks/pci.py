@@ -63,20 +63,14 @@ def judge_bus(on_bus: Sequence[str], known_to_driver: Collection[str]) -> list[F
     """Name each GPU that only the bus, or only the driver, knows."""
     if not on_bus:
         return [unknown("gpu-bus", "PCI bus", "it shows no GPU", f"check that {SYSFS} is readable")]
-    problems = [
-        *(
-            (gpu, "on the PCI bus, but unknown to the driver")
-            for gpu in on_bus
-            if gpu not in known_to_driver
-        ),
-        *(
-            (gpu, "known to the driver, but off the PCI bus")
-            for gpu in known_to_driver
-            if gpu not in on_bus
-        ),
-    ]
-    findings = [
-        failed("gpu-bus", f"GPU {gpu}", what, Action.REBOOT, gpu_lost=True)
-        for gpu, what in problems
-    ]
+    findings = []
+    for gpus, others, message in [
+        (on_bus, known_to_driver, "on the PCI bus, but unknown to the driver"),
+        (known_to_driver, on_bus, "known to the driver, but off the PCI bus"),
+    ]:
+        for gpu in gpus:
+            if gpu not in others:
+                findings.append(
+                    failed("gpu-bus", f"GPU {gpu}", message, Action.REBOOT, gpu_lost=True)
+                )
     return findings or [passed("gpu-bus", "PCI bus", f"the driver knows all {len(on_bus)} GPUs")]

@@ -59,9 +59,8 @@ CHECK = Check("GPU driver", _gather, _judge)
 
 def _judge_gpudirect(wiring: Wiring) -> Finding:
     if wiring.peer_memory or wiring.dma_buf:
-        return passed(
-            "gpudirect", "GPUDirect RDMA", "peer memory" if wiring.peer_memory else "dma-buf"
-        )
+        means = "peer memory" if wiring.peer_memory else "dma-buf"
+        return passed("gpudirect", "GPUDirect RDMA", means)
     message = "neither a peer memory module nor dma-buf shows, so traffic may cross host memory"
     fix = "on NVIDIA, run `modprobe nvidia-peermem`; a log with NCCL_DEBUG=INFO settles it"
     return warned("gpudirect", "GPUDirect RDMA", message, fix)

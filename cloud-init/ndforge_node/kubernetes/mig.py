@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from ndforge_node.checks.outcomes import failed, or_passed, unknown
+from ndforge_node.checks.outcomes import failed, or_passed, passed, unknown
 from ndforge_node.findings import Action, Finding
 
 LIST_QUERY = ("nvidia-smi", "-L")
@@ -65,11 +65,10 @@ def judge_layout(gpus: Mapping[str, Sequence[str]], layout: Sequence[str]) -> li
 def judge_share(gpus: Mapping[str, Sequence[str]], wanted: Sequence[str]) -> Finding:
     """In a pod, the list holds only the partitions that the pod was given."""
     found = [profile for partitions in gpus.values() for profile in partitions]
+    if _same(found, wanted):
+        return passed(_ID, "this pod", f"it has {_spelt(wanted)}")
     message = f"it was given {_spelt(found)}, not {_spelt(wanted)}"
-    problems = (
-        [] if _same(found, wanted) else [failed(_ID, "this pod", message, Action.IGNORE, _FIX)]
-    )
-    return or_passed(problems, _ID, "this pod", f"it has {_spelt(wanted)}")[0]
+    return failed(_ID, "this pod", message, Action.IGNORE, _FIX)
 
 
 def _same(found: Sequence[str], wanted: Sequence[str]) -> bool:

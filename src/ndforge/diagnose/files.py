@@ -26,10 +26,11 @@ def diagnose(file: IO[bytes], expected: Expectations) -> Diagnosis:
     """Raises InputError for a file that is refused."""
     first = file.read(stream.BLOCK_BYTES)
     if first.startswith(_GZIP_MAGIC):
-        unpacked = _gunzip(_bounded(first, file))
-        if unpacked is None:
-            return _only_cut_off()
-        file = BytesIO(unpacked)
+        packed = BytesIO(_bounded(first, file))
+        try:
+            file = BytesIO(_bounded(b"", gzip.GzipFile(fileobj=packed)))
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            return Diagnosis(["gzip"], [cut_off("archive", "it cannot be unpacked")])
         first = file.read(stream.BLOCK_BYTES)
     if first.startswith(_TAR_MAGIC, _TAR_MAGIC_OFFSET):
         return snapshot.replay(_bounded(first, file), expected)
@@ -82,7 +83,7 @@ def _whole_if_short(blocks: Iterator[str], logs: Logs) -> str | None:
     return None
 
 
-def _bounded(first: bytes, file: IO[bytes]) -> bytes:
+def _bounded(first: bytes, file: IO[bytes] | gzip.GzipFile) -> bytes:
     limit = ARCHIVE_LIMIT_MB * 1_000_000
     content = first + file.read(limit + 1 - len(first))
     if len(content) > limit:
@@ -91,16 +92,3 @@ def _bounded(first: bytes, file: IO[bytes]) -> bytes:
             fix="a snapshot is far smaller; for a log, use `zcat FILE | ndforge diagnose -`",
         )
     return content
-
-
-def _gunzip(packed: bytes) -> bytes | None:
-    try:
-        return _bounded(b"", gzip.GzipFile(fileobj=BytesIO(packed)))  # type: ignore[arg-type]
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        return None
-
-
-def _only_cut_off() -> Diagnosis:
-    diagnosis = Diagnosis()
-    diagnosis.add("gzip", [cut_off("archive", "it cannot be unpacked")])
-    return diagnosis

@@ -43,6 +43,7 @@ class Logs(ExitStack):
         self.ranks: set[str] = set()  # those that have written a line of a log
         # By rank, as one node's reboot must not clear another's errors.
         self._kernel_lines: dict[str, IO[str]] = {}
+        self._last_kernel_line: dict[str, str] = {}
         self._kernel_ranks: set[str] = set()
         self.last_blocks: deque[str] = deque(maxlen=2)
         self._nccl: tuple[NcclLog, NcclTests] | None = None
@@ -68,6 +69,7 @@ class Logs(ExitStack):
             spool = SpooledTemporaryFile(_SPOOL_BYTES, "w+", encoding="utf-8")  # noqa: SIM115
             self._kernel_lines[rank] = self.enter_context(spool)
         self._kernel_lines[rank].write(line)
+        self._last_kernel_line[rank] = line
 
     def _read_nccl(self, block: str) -> None:
         if self._nccl is None:
@@ -91,15 +93,10 @@ class Logs(ExitStack):
             diagnosis.add("NCCL log", log.judge(expected, beside_table=bool(tables)))
 
     def _judge_kernel(self, rank: str) -> list[Finding]:
-        last = ""
-
-        def remember(line: str) -> str:
-            nonlocal last
-            return (last := line)
-
+        last = self._last_kernel_line.get(rank, "")
         if lines := self._kernel_lines.get(rank):
             lines.seek(0)
-        findings = kernel_log.judge(map(remember, lines or ()), Rules())
+        findings = kernel_log.judge(lines or (), Rules())
         undecided = _GPU_LINE.search(last) and not _SETTLED_XID.search(last)
         if undecided and not last.endswith("\n") and worst(findings) is not Status.FAIL:
             findings.append(cut_off("kernel log", "it ends within a GPU driver's line"))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from ndforge_node.checks.outcomes import unknown
 from ndforge_node.findings import Finding, Status, render_text, worst
@@ -10,11 +10,11 @@ from ndforge_node.findings import Finding, Status, render_text, worst
 _LONGEST_TEXT = 400
 
 
+@dataclass
 class Diagnosis:
-    def __init__(self) -> None:
-        self.kinds: list[str] = []
-        self.findings: list[Finding] = []
-        self.origin: dict[str, str] = {}  # what a snapshot says of where and when it was taken
+    kinds: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    origin: dict[str, str] = field(default_factory=dict)  # where and when a snapshot was taken
 
     def add(self, kind: str, findings: Iterable[Finding], rank: str = "") -> None:
         """No findings mean that the file holds nothing of this kind."""

@@ -82,8 +82,7 @@ def replay(tar: bytes, expected: Expectations) -> Diagnosis:
     try:
         members = _members(tar)
         if MANIFEST not in members:
-            diagnosis.findings.append(unrecognised("archive", f"it holds no {MANIFEST}"))
-            return diagnosis
+            return Diagnosis(findings=[unrecognised("archive", f"it holds no {MANIFEST}")])
         manifest = _manifest(members[MANIFEST])
         diagnosis.origin = {
             "host_name": printable(manifest.host_name),

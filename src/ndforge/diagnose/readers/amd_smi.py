@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ndforge.diagnose.expectations import Expectations
-from ndforge.diagnose.readers.common import count_gpus, json_documents, rounds, sections
-from ndforge.diagnose.report import cut_off
+from ndforge.diagnose.readers.common import count_gpus, judge_json, rounds, sections
 from ndforge_node.checks import amd
 from ndforge_node.findings import Finding
 
@@ -14,22 +13,14 @@ _GPU = re.compile(r"^ *GPU: (\d+)$", re.MULTILINE)
 
 
 def judge(text: str, expected: Expectations) -> Iterator[Finding]:
-    for document in json_documents(_DOCUMENT, text):
-        try:
-            yield from (
-                _judge_json(document, expected)
-                if document
-                else [cut_off("amd-smi", "its JSON is broken")]
-            )
-        except ValueError as error:
-            yield cut_off("amd-smi", str(error))
+    yield from judge_json("amd-smi", _DOCUMENT, text, lambda each: _judge_document(each, expected))
     for listed in rounds(sections(_GPU, text), lambda section: section[0][1]):
         if any("ECC:" in body for _, body in listed):
             yield from count_gpus(len(listed), expected)
             yield from amd.judge_ecc([_gpu(heading[1], body) for heading, body in listed])
 
 
-def _judge_json(document: str, expected: Expectations) -> Iterator[Finding]:
+def _judge_document(document: str, expected: Expectations) -> Iterator[Finding]:
     if '"ecc"' in document:
         gpus = amd.parse_metrics(document)
         yield from count_gpus(len(gpus), expected)

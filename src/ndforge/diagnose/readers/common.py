@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 from ndforge.diagnose.expectations import Expectations
+from ndforge.diagnose.report import cut_off
 from ndforge_node.checks import pci
 from ndforge_node.findings import Finding
 
@@ -31,16 +32,21 @@ def sections(heading: re.Pattern[str], text: str) -> Iterator[tuple[re.Match[str
     return ((each, text[each.end() : end]) for each, end in zip(found, ends, strict=False))
 
 
-def json_documents(start: re.Pattern[str], text: str) -> Iterator[str | None]:
-    """The documents that open with `start`. A broken one is None, and ends the search."""
+def judge_json(
+    tool: str, start: re.Pattern[str], text: str, judge: Callable[[str], Iterable[Finding]]
+) -> Iterator[Finding]:
+    """Judge each document that opens with `start`. Broken JSON ends the search."""
     end = 0
     while opening := start.search(text, end):
         try:
             _, end = json.JSONDecoder().raw_decode(text, opening.start())
         except (RecursionError, ValueError):
-            yield None
+            yield cut_off(tool, "its JSON is broken")
             return
-        yield text[opening.start() : end]
+        try:
+            yield from judge(text[opening.start() : end])
+        except ValueError as error:
+            yield cut_off(tool, str(error))
 
 
 def count_gpus(found: int, expected: Expectations) -> list[Finding]:

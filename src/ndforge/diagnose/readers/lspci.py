@@ -62,12 +62,8 @@ def judge(text: str, expected: Expectations) -> Iterator[Finding]:
         yield from _judge_counts(ours, expected)
         lost = [d for d in ours if "(rev ff)" in d.title or "Unknown header type 7f" in d.details]
         for device in lost:
-            yield failed(
-                "gpu-bus" if device.is_gpu else "ib-ports",
-                device.name,
-                "it no longer answers on the PCI bus",
-                Action.REBOOT,
-            )
+            check = "gpu-bus" if device.is_gpu else "ib-ports"
+            yield failed(check, device.name, "it no longer answers on the PCI bus", Action.REBOOT)
         if any(_VERBOSE.search(device.details) for device in bus):
             yield from _judge_links([device for device in ours if device not in lost], expected)
             yield from _judge_acs(bus, ours)

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from ndforge.diagnose.expectations import Expectations
 from ndforge.diagnose.readers.common import sections
@@ -59,10 +58,6 @@ def _judge_port(port: str, series: Sequence[Mapping[str, int]]) -> list[Finding]
             replace(each, status=Status.WARN, fix=fix, action=Action.IGNORE) for each in totals
         )
         return or_passed(problems, "ib-errors", port, "no error counter is past its limit")
-    rises = dict.fromkeys(ERROR_COUNTERS, 0)
-    for before, now in pairwise(series):
-        for name in rises:
-            # After a reset, all that a counter shows is new.
-            rises[name] += now[name] - before[name] if now[name] >= before[name] else now[name]
+    rises = {name: ib_counters.rise([each[name] for each in series]) for name in ERROR_COUNTERS}
     risen = ib_counters.judge_rises(port, rises, Rules(), "between the readings")
     return or_passed(risen, "ib-errors", port, "no new errors between the readings")

@@ -41,13 +41,10 @@ def _problems(links: Mapping[str, list[int]], per_gpu: int | None) -> Iterator[F
     for gpu, peers in links.items():
         if per_gpu and per_gpu > _MOST_LINKS_WITHOUT_A_SWITCH:
             short = sum(count < per_gpu for count in peers)
-            problem = f"it reaches {short} GPUs by fewer than {per_gpu} NVLinks" if short else ""
+            problem = f"it reaches {short} GPUs by fewer than {per_gpu} NVLinks"
         else:
             total = per_gpu or sum(best)
-            problem = (
-                f"its row adds up to {sum(peers)} NVLinks, not {total}"
-                if sum(peers) < total
-                else ""
-            )
-        if problem:
+            short = max(0, total - sum(peers))
+            problem = f"its row adds up to {sum(peers)} NVLinks, not {total}"
+        if short:
             yield failed("gpu-topology", gpu, problem, Action.REBOOT)
