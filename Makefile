@@ -24,10 +24,11 @@ demo: setup
 test: setup
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
-# Whole commands in a rehearsal: with the real Pulumi CLI, or cut off at each Azure call in turn.
+# Whole commands, with the real Pulumi CLI or cut off at each step in turn.
 test-e2e: setup
 	.ci/offline $(BIN)/pytest --numprocesses 3 --dist worksteal \
-	  tests/e2e tests/upgrade/test_deployed.py tests/control/test_interruptions.py
+	  tests/e2e tests/upgrade/test_deployed.py \
+	  tests/control/test_interruptions.py tests/node/test_checkpoint_kills.py
 
 # The image is built once, with a network; the guests have none.
 boot-image:

@@ -22,6 +22,7 @@ _SLOW = [
         "rigs/kubernetes",
         "upgrade/test_deployed.py",
         "control/test_interruptions.py",
+        "node/test_checkpoint_kills.py",
     )
 ]
 _ACCOUNT_VARIABLES = (
