@@ -88,7 +88,7 @@ class _KnownLogin:
     def subscription(self) -> str:
         return self.subscription_guid
 
-    def get_token(self, *scopes: str, **options: Any) -> AccessToken:
+    def get_token(self, scope: str) -> AccessToken:
         # The provider gives no expiry, and preflight ends long before any token does.
         return AccessToken(self.token, int(time.time()) + 3600)
 

@@ -65,6 +65,20 @@ def test_a_wait_that_cannot_be_read_is_left_to_the_backoff(arm, waits):
     assert (preflight(), len(waits)) == ((0, []), 1)
 
 
+def test_throttled_requests_do_not_come_back_in_step(arm, waits):
+    arm.replies["/usages"] = [error(429, "TooManyRequests")]
+    assert preflight("--region", "westus3")[0] == 3
+    assert (len(set(waits)), max(waits) <= 4) == (8, True)
+
+
+def test_a_link_keeps_its_own_spelling_of_the_query(arm):
+    query = "api-version=2021-07-01&%24filter=location+eq+%27eastus%27&%24skiptoken=a%2Bb"
+    arm.replies["/skus"] = [{"value": [], "nextLink": f"{arm.url}/skus?{query}"}]
+    arm.replies["skiptoken"] = [{"value": [sku()]}]
+    assert preflight() == (0, [])
+    assert parse_qs(arm.asked("skiptoken")[0].path.partition("?")[2]) == parse_qs(query)
+
+
 def test_there_is_one_retry_layer(arm):
     arm.replies["/usages"] = [error(500, "InternalServerError")]
     code, [finding] = preflight()
@@ -206,6 +220,18 @@ def test_a_failed_sign_in_is_not_repeated_for_each_request(tls_arm, az):
     script, log = az
     script.write_text(f"#!/bin/sh\necho \"$2\" >> '{log}'; exit 1\n")
     assert (preflight("--region", "westus3")[0], log.read_text()) == (3, "get-access-token\n")
+
+
+def test_a_token_that_many_requests_find_refused_is_renewed_once(tls_arm, az):
+    together = threading.Barrier(4)
+
+    def refuse(request):
+        together.wait(30)
+        request.send(*error(401, "ExpiredAuthenticationToken", WWW_Authenticate="Bearer"))
+
+    tls_arm.replies["/skus"] = tls_arm.replies["/usages"] = [refuse]
+    assert preflight("--region", "westus3")[0] == 3
+    assert (az[1].read_text().split(), len(tls_arm.requests)) == (["get-access-token"] * 2, 8)
 
 
 def test_no_login_is_unknown_with_the_fix(tls_arm, az):

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 from azure.core.credentials import AccessToken
+from azure.core.pipeline.transport import RequestsTransport
 
 from arm.test_arm import tls_arm  # noqa: F401
 from ndforge.arm import session
-from ndforge.arm.errors import ArmError
+from ndforge.arm.errors import ArmError, TransientError
 from ndforge.arm.login import AmbientLogin
 from ndforge.errors import InputError, NdforgeError
 from ndforge.naming import Names
@@ -205,10 +206,18 @@ def test_an_operation_in_the_way_is_waited_for(fleet, cloud, calls):
     assert (writes(calls), cloud.compute.guests()[0].boots) == (["restart", "restart"], 2)
 
 
+@pytest.mark.parametrize(
+    "refused",
+    [
+        error(401, "ExpiredAuthenticationToken", WWW_Authenticate="Bearer"),
+        error(401, "InvalidAuthenticationToken"),
+    ],
+)
 def test_a_token_is_renewed_and_goes_to_no_host_that_a_reply_names(
     tls_arm,  # noqa: F811
     arm,
     monkeypatch,
+    refused,
 ):
     monkeypatch.setenv("NDFORGE_ARM_ENDPOINT", tls_arm.url)
     monkeypatch.setattr(session, "POLL_SECONDS", 0)
@@ -219,13 +228,22 @@ def test_a_token_is_renewed_and_goes_to_no_host_that_a_reply_names(
     tls_arm.replies["/start"] = [(202, b"", elsewhere)]
     tls_arm.replies["/operations/"] = [
         {"status": "InProgress"},
-        error(401, "ExpiredAuthenticationToken", WWW_Authenticate="Bearer"),
+        refused,
         error(429, "", Retry_After=0),
         {"status": "Succeeded"},
     ]
     Fleet(login, "lab", Names("lab")).start_head()
     sent = [request.headers["Authorization"] for request in tls_arm.requests]
     assert (sent, arm.requests) == ([f"Bearer {n}" for n in (1, 2, 2, 3, 3)], [])
+
+
+def test_a_write_whose_reply_is_lost_is_sent_five_times_with_one_request_id(arm, monkeypatch):
+    monkeypatch.setattr(RequestsTransport, "sleep", lambda self, seconds: None)
+    arm.replies["/start"] = [lambda request: request.connection.close()]
+    with pytest.raises(TransientError, match="no whole reply"):
+        Fleet(AmbientLogin(), "lab", Names("lab")).start_head()
+    sent = [request.headers["x-ms-client-request-id"] for request in arm.requests]
+    assert (len(sent), len(set(sent))) == (5, 1)
 
 
 def test_growth_is_judged_against_the_quota_and_the_subnet(fleet, cloud):

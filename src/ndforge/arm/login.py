@@ -1,7 +1,4 @@
-"""Find the same subscription and identity as the azure-native provider, in the same order.
-
-The libraries are imported on first use, because every command imports this module.
-"""
+"""Find the same subscription and identity as the azure-native provider, in the same order."""
 
 import json
 import os
@@ -9,12 +6,13 @@ import re
 import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Protocol
+
+import requests
+from azure.core.credentials import AccessToken, TokenCredential
+from azure.core.exceptions import AzureError
 
 from ndforge.arm.errors import ArmError
-
-if TYPE_CHECKING:
-    from azure.core.credentials import AccessToken, TokenCredential
 
 _TIMEOUT_SECONDS = 30
 _SIGN_IN = "run `az login`, or set the ARM_* variables of a service principal"
@@ -26,14 +24,14 @@ _VARIABLES = {
 
 
 class Login(Protocol):
-    """An azure-core credential that also knows its subscription. Both methods raise ArmError."""
+    """Who is signed in, and to which subscription. Both methods raise ArmError."""
 
     def subscription(self) -> str: ...
-    def get_token(self, *scopes: str, **options: Any) -> "AccessToken": ...
+    def get_token(self, scope: str) -> AccessToken: ...
 
 
 class AmbientLogin:
-    """From `azure-native:` stack config, then the ARM_* variables, then the Azure CLI."""
+    """Reads the `azure-native:` stack config, then the ARM_* variables, then the Azure CLI."""
 
     def __init__(self, config: Mapping[str, object] | None = None) -> None:
         self._config = config or {}
@@ -44,18 +42,16 @@ class AmbientLogin:
             raise ArmError(f"ndforge knows only the public cloud, not {cloud}", fix="use that one")
         return self._setting("subscriptionId") or _cli_subscription()
 
-    def get_token(self, *scopes: str, **options: Any) -> "AccessToken":
-        from azure.core.exceptions import AzureError
-
+    def get_token(self, scope: str) -> AccessToken:
         try:
-            return self.credential().get_token(*scopes, **options)
+            return self.credential().get_token(scope)
         except (AzureError, OSError, ValueError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise ArmError(f"could not sign in to Azure: {reason}", fix=_SIGN_IN) from None
 
-    def credential(self) -> "TokenCredential":
-        """One method, never a chain: a fallback could sign in as someone else."""
-        from azure import identity
+    def credential(self) -> TokenCredential:
+        """Choose one way to sign in. A chain of fallbacks could sign in as someone else."""
+        from azure import identity  # It is slow to load, and a rehearsal never needs it.
 
         if certificate := self._setting("clientCertificatePath"):
             password = self._setting("clientCertificatePassword") or None
@@ -100,8 +96,6 @@ def _variable(key: str) -> str:
 
 
 def _request_oidc_token(url: str, bearer: str, audience: str) -> str:
-    import requests
-
     headers = {"Authorization": f"Bearer {bearer}"}
     reply = requests.get(url, {"audience": audience}, headers=headers, timeout=_TIMEOUT_SECONDS)
     reply.raise_for_status()

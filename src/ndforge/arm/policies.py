@@ -1,5 +1,6 @@
 """Where our requests must differ from the defaults of azure-core's pipeline."""
 
+import random
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -7,13 +8,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
+from azure.core.credentials import AccessToken
 from azure.core.exceptions import DecodeError
 from azure.core.pipeline import PipelineRequest, PipelineResponse
-from azure.core.pipeline.policies import BearerTokenCredentialPolicy, HTTPPolicy, RetryPolicy
+from azure.core.pipeline.policies import HTTPPolicy, RetryPolicy
 
 from ndforge.arm.errors import TRY_AGAIN, ArmError
 from ndforge.arm.login import Login
-from ndforge.arm.replies import TRANSIENT_STATUSES, refusal, retry_after
+from ndforge.arm.replies import TRANSIENT_STATUSES, retry_after
 
 Request = PipelineRequest[Any]
 Response = PipelineResponse[Any, Any]
@@ -25,6 +27,7 @@ _RETRY_SECONDS = 300
 _CONNECT_SECONDS = 10
 _READ_SECONDS = 120
 _SIGN_IN_FAILURE_SECONDS = 5
+_RENEW_EARLY_SECONDS = 120
 
 
 class Deadline:
@@ -45,11 +48,11 @@ class Retry(RetryPolicy[Any, Any]):
     """Retries throttling, server errors and broken replies, and never pauses past the deadline."""
 
     def __init__(self, deadline: Deadline | None) -> None:
-        super().__init__(retry_backoff_factor=0.25)
+        super().__init__()
         self._deadline = deadline
 
     def configure_retries(self, options: dict[str, Any]) -> dict[str, Any]:
-        # Our writes bear repeating: each sets a value, or acts on machines that it names.
+        # Our writes are safe to repeat: each sets a value, or acts on machines that it names.
         settings = super().configure_retries(options) | {"methods": {"GET", "PATCH", "POST"}}
         settings |= dict.fromkeys(("total", "connect", "read", "status"), _RETRIES)
         return settings | {"deadline": self._deadline or Deadline(_RETRY_SECONDS)}
@@ -61,20 +64,26 @@ class Retry(RetryPolicy[Any, Any]):
     def increment(self, settings: dict[str, Any], response: Any = None, error: Any = None) -> bool:
         may_retry = super().increment(settings, response, error)
         asked = None if error else retry_after(response.http_response)
-        settings["pause"] = self.get_backoff_time(settings) if asked is None else asked
+        # The default backoff has no jitter, so regions throttled together would return together.
+        backoff = random.uniform(0, 0.25 * 2 ** len(settings["history"]))
+        settings["pause"] = backoff if asked is None else asked
         return may_retry and settings["pause"] < settings["deadline"].left()
 
     def sleep(self, settings: dict[str, Any], transport: Any, response: Any = None) -> None:
         transport.sleep(settings["pause"])
 
 
-class SignIn(BearerTokenCredentialPolicy[Any, Any]):
-    """Lets one thread sign in while the others wait, as each attempt may start the Azure CLI."""
+class SignIn(HTTPPolicy[Any, Any]):
+    """Signs each request, and sends it once more with a new token after any 401.
+
+    One thread signs in while the others wait, as each attempt may start the Azure CLI. azure-core's
+    own bearer policy has no lock, and renews only on a claims challenge.
+    """
 
     def __init__(self, login: Login) -> None:
-        super().__init__(login, _SCOPE)
         self._login = login
         self._subscription = ""
+        self._token = AccessToken("", expires_on=0)
         self._lock = threading.Lock()
         self._failure: tuple[ArmError, Deadline] | None = None
 
@@ -83,22 +92,28 @@ class SignIn(BearerTokenCredentialPolicy[Any, Any]):
             self._subscription = self._subscription or self._login.subscription()
             return self._subscription
 
-    def on_request(self, request: Request) -> None:
+    def send(self, request: Request) -> Response:
         # A plain-HTTP endpoint is a stand-in on loopback, and is never sent a token.
-        if request.http_request.url.startswith("https:"):
-            with self._alone():
-                super().on_request(request)
+        if not request.http_request.url.startswith("https:"):
+            return self.next.send(request)
+        token = self._sign(request)
+        response = self.next.send(request)
+        if response.http_response.status_code != 401:
+            return response
+        self._sign(request, refused=token)
+        return self.next.send(request)
 
-    def on_challenge(self, request: Request, response: Response) -> bool:
-        """Renew a token that has expired before its time. No other 401 is cured by a new one."""
-        has_expired = refusal(response.http_response).code == "ExpiredAuthenticationToken"
-        if has_expired:
-            self.on_request(request)
-        return has_expired
+    def _sign(self, request: Request, refused: AccessToken | None = None) -> AccessToken:
+        with self._alone():
+            expires_soon = self._token.expires_on < time.time() + _RENEW_EARLY_SECONDS
+            if expires_soon or self._token is refused:
+                self._token = self._login.get_token(_SCOPE)
+            request.http_request.headers["Authorization"] = f"Bearer {self._token.token}"
+            return self._token
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        """A failure stands for a moment, so that the waiting threads do not each try again."""
+        """Take the lock. A failure is remembered briefly, so waiting threads do not repeat it."""
         with self._lock:
             if self._failure and self._failure[1].left():
                 raise self._failure[0]

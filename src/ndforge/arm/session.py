@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qs, quote, urlsplit
 
 import msgspec
 from azure.core import PipelineClient
@@ -141,8 +141,11 @@ def too_long() -> ArmError:
 
 
 def _request(method: str, link: str, version: str, query: Query, body: Any = None) -> HttpRequest:
-    params = {name: quote(value) for name, value in (query or {}).items()}
-    return HttpRequest(method, link, params={"api-version": version, **params}, json=body)
+    wanted = {"api-version": version, **(query or {})}
+    # A link to a next page may have these already, with `$` spelt as `%24`.
+    present = parse_qs(urlsplit(link).query)
+    params = {name: quote(value) for name, value in wanted.items() if name not in present}
+    return HttpRequest(method, link, params=params, json=body)
 
 
 def _link_and_entries(page: dict[str, Any]) -> tuple[str | None, list[Any]]:

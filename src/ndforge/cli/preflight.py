@@ -11,7 +11,6 @@ import typer
 
 from ndforge import catalogue, values
 from ndforge.arm.errors import ArmError
-from ndforge.arm.login import AmbientLogin
 from ndforge.catalogue.images import MarketplaceImage
 from ndforge.cli.common import JsonOption, parsed
 from ndforge.cli.preflight_report import Report
@@ -101,8 +100,9 @@ class _Source:
 
     @cached_property
     def azure(self) -> "ArmClient":
-        # Every command imports this module, and the Azure libraries take 0.1 s to load.
+        # The Azure libraries take 0.1 s to load, and saved files do not need them.
         from ndforge.arm.client import ArmClient
+        from ndforge.arm.login import AmbientLogin
 
         return ArmClient(AmbientLogin(self.config), seconds=self.seconds)
 
