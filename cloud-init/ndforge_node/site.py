@@ -46,10 +46,6 @@ class Slurm:
     microsoft_url: str
     github_url: str
 
-    @property
-    def server(self) -> str:
-        return f"{self.controller}:{CONTROLLER_PORT}"
-
 
 @dataclass(frozen=True)
 class Site:

@@ -57,7 +57,7 @@ def _act(args: argparse.Namespace, host: Host) -> int:
         imex.stop(host)
         return 0
     settings, site = common.settings_of(args), common.site_of(args)
-    slurm = Client(host, site.slurm.server if site.slurm else None)
+    slurm = Client(host, site.slurm.controller if site.slurm else None)
     admission = Admission(host, slurm, args.state_dir, settings.gate.max_drain_percent)
     if args.action != "admit":
         _refresh(args, host, _CHECK_SECONDS if args.action == "check" else _PROLOG_SECONDS)

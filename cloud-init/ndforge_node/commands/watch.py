@@ -49,7 +49,7 @@ def run(args: argparse.Namespace, host: Host) -> int:
     )
     evacuation = None
     if scheduler := common.site_of(args).slurm:
-        slurm = Client(host, scheduler.server)
+        slurm = Client(host, scheduler.controller)
         admission = Admission(host, slurm, args.state_dir, settings.gate.max_drain_percent)
         evacuation = Evacuation(slurm, admission)
     if settings.approve_maintenance and not (settings.checkpoint_hook or evacuation):

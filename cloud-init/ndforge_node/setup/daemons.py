@@ -8,7 +8,13 @@ from collections.abc import Callable
 
 from ndforge_node import disks
 from ndforge_node.setup.machine import Machine, StepError
-from ndforge_node.site import CONTROLLER_DISK, DAEMON_OPTIONS_FILE, MUNGE_KEY_FILE, PLUGINS_DIR
+from ndforge_node.site import (
+    CONTROLLER_DISK,
+    CONTROLLER_PORT,
+    DAEMON_OPTIONS_FILE,
+    MUNGE_KEY_FILE,
+    PLUGINS_DIR,
+)
 from ndforge_node.slurm.client import BOOTING, Client
 
 _MUNGES_KEY_FILE = "/etc/munge/munge.key"
@@ -40,7 +46,7 @@ def start_controller(machine: Machine) -> None:
 
 def join(machine: Machine) -> None:
     """Start slurmd, which registers the node as drained until its gate passes."""
-    host, slurm = machine.host, Client(machine.host, machine.slurm.server)
+    host, slurm = machine.host, Client(machine.host, machine.slurm.controller)
     gres = str(machine.slurm.gres)
     address = _own_address(machine)
     _name_address(machine, slurm.name, address)
@@ -60,7 +66,7 @@ def join(machine: Machine) -> None:
     memory = re.search(r"MemTotal:\s*(\d+)", host.read("/proc/meminfo") or "")
     megabytes = int(memory[1] if memory else 0) // 1024 * _JOB_MEMORY_PERCENT // 100
     node = f'Gres={gres} Feature={features} RealMemory={megabytes} State=DRAIN Reason="{BOOTING}"'
-    options = f"-Z --conf-server {machine.slurm.server} --conf '{node}'"
+    options = f"-Z --conf-server {machine.slurm.controller}:{CONTROLLER_PORT} --conf '{node}'"
     _start(machine, "slurmd", options, lambda: slurm.name in slurm.nodes())
     if held:
         slurm.update("State=DRAIN", f"Reason={held}")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from ndforge_node.host import Host
+from ndforge_node.site import CONTROLLER_PORT
 
 # Slurm stores these reasons, and agents of other releases read them, so their forms must stay.
 BOOTING = "ndforge: verdict: the gate has not passed yet"
@@ -22,6 +23,8 @@ _SLURMS_REASON = re.compile("none|Unknown|Not responding|Node unexpectedly reboo
 _NODE_COLUMNS = "NodeList:|,StateComplete:|,NodeAddr:|,Gres:|,Reason:"
 LIST_NODES = ("sinfo", "--all", "--noheader", "--Node", f"--Format={_NODE_COLUMNS}")
 _TIMEOUT_SECONDS = 30
+_FETCHED_CONFIG_FILE = "/run/slurm/conf/slurm.conf"
+_MINIMAL_CONFIG_FILE = "/run/ndforge/slurm.conf"
 
 
 class Owner(Enum):
@@ -143,10 +146,9 @@ def _rows(output: str, columns: int) -> list[list[str]]:
 class Client:
     """Slurm as this node uses it. A call raises ToolError if the controller does not do it."""
 
-    def __init__(self, host: Host, server: str | None = None) -> None:
+    def __init__(self, host: Host, controller: str | None = None) -> None:
         self._host = host
-        # The server's address is needed only until slurmd has fetched the configuration.
-        self._environment = {"SLURM_CONF_SERVER": server} if server else {}
+        self._controller = controller
         self.name = socket.gethostname().partition(".")[0]
 
     def nodes(self, *filters: str) -> dict[str, SlurmNode]:
@@ -160,4 +162,15 @@ class Client:
         self.run("scontrol", "update", f"NodeName={self.name}", *settings)
 
     def run(self, *argv: str) -> str:
-        return self._host.run(*argv, timeout=_TIMEOUT_SECONDS, env=self._environment)
+        return self._host.run(*argv, timeout=_TIMEOUT_SECONDS, env=self._environment())
+
+    def _environment(self) -> dict[str, str]:
+        """Until slurmd has fetched the configuration, the commands get just the controller's place.
+
+        They could fetch it too, but those of release 22.05 cannot then follow its Include line.
+        """
+        if self._controller is None or self._host.exists(_FETCHED_CONFIG_FILE):
+            return {}
+        place = f"SlurmctldHost={self._controller}\nSlurmctldPort={CONTROLLER_PORT}\n"
+        self._host.save(_MINIMAL_CONFIG_FILE, f"ClusterName=joining\n{place}")
+        return {"SLURM_CONF": _MINIMAL_CONFIG_FILE}
