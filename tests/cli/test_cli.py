@@ -155,6 +155,11 @@ def test_a_misspelt_command_is_matched_against_all_of_them():
     assert (result.code, "'reboot'" in result.err) == (2, True)
 
 
+def test_plan_alone_lists_the_planners_and_succeeds():
+    result = ndforge("plan")
+    assert (result.code, "checkpoint" in result.out, result.err) == (0, True, "")
+
+
 def test_a_planners_flag_takes_several_values_or_repeats():
     start = ("plan", "mig", "--json", "--size", H100)
     spaced = ndforge(*start, "--demand", "1g=4", "2g=2", "--pod-cpu", "1", "2g=3")

@@ -71,8 +71,10 @@ _CONTEXT_SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def main() -> None:
+    # A bare `plan` lists the planners and exits 0, where typer would report a usage error.
+    arguments = ["plan", "--help"] if sys.argv[1:] == ["plan"] else sys.argv[1:]
     try:
-        _app(sys.argv[1:])(prog_name="ndforge")
+        _app(arguments)(arguments, prog_name="ndforge")
     except NdforgeError as error:
         shown = error.as_flag() if isinstance(error, ArgumentError) else error
         print(f"error: {shown}", file=sys.stderr)
