@@ -54,11 +54,16 @@ class Size:
         return self.memory_gib * GIB
 
     @property
+    def domain_nodes(self) -> int:
+        """The VMs that are rented together and share NVLink: a whole rack, or else one."""
+        return self.rack_nodes or 1
+
+    @property
     def nvlink_domain(self) -> int:
         """The GPUs that NVLink or Infinity Fabric joins. NC sizes have PCIe cards, in pairs."""
         if self.name.startswith("Standard_NC"):
             return min(self.gpus, 2)
-        return self.gpus * (self.rack_nodes or 1)
+        return self.gpus * self.domain_nodes
 
     @property
     def experimental(self) -> bool:
@@ -80,6 +85,10 @@ class Size:
         )
 
     @property
+    def gpu_summary(self) -> str:
+        return f"{self.gpus} x {self.gpu} {self.gpu_memory_gb} GB"
+
+    @property
     def gres(self) -> str:
         return f"gpu:{self.gpu.lower()}:{self.gpus}"
 
@@ -92,33 +101,27 @@ def _key(name: str) -> str:
     return re.sub(r"^standard|[\s_-]", "", name.strip().lower())
 
 
-def _documented(name: str, entry: dict[str, Any]) -> Size:
+def _size(name: str, entry: dict[str, Any]) -> Size:
+    entry = _DATA["sizes"].get(entry.get("like"), {}) | entry
+    entry.pop("like", None)
     environment = {"NCCL_SOCKET_IFNAME": "eth0"}
     environment |= _DATA["environments"].get(entry.get("environment"), {})
     if entry.get("gpu_vendor") != "amd":
         environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-    if "ib_ports" in entry:
+    if entry.get("ib_ports"):
         # Leave out the Ethernet adapter rather than name the InfiniBand ones: on an image that
         # names them otherwise, a list that matches nothing falls back to TCP without a word.
         environment["NCCL_IB_HCA"] = "^mlx5_an"
-    if "topology_file" in entry:
+    if entry.get("topology_file"):
         environment["NCCL_TOPO_FILE"] = entry["topology_file"]
     size = Size(name=name, **entry)
     return replace(size, environment=environment, ib_floor_gbps=size.ib_floor_gbps or size.ib_gbps)
 
 
-def _undocumented(name: str, like: Size) -> Size:
+def _undocumented(name: str, like: str) -> Size:
     # The image links a topology file only for the sizes that it knows.
-    environment = {key: value for key, value in like.environment.items() if key != "NCCL_TOPO_FILE"}
-    size = replace(
-        like,
-        name=name,
-        family=None,
-        usd_per_hour=None,
-        topology_file=None,
-        environment=environment,
-        documented=False,
-    )
+    unknown = dict.fromkeys(("family", "usd_per_hour", "topology_file"))
+    size = _size(name, _DATA["sizes"][like] | unknown | {"documented": False})
     decoded = decode(name)
     if decoded and decoded.rdma:
         return size
@@ -126,7 +129,7 @@ def _undocumented(name: str, like: Size) -> Size:
 
 
 _DATA = tomllib.loads(files(__package__).joinpath("sizes.toml").read_text(encoding="utf-8"))
-SIZES: Mapping[str, Size] = {name: _documented(name, size) for name, size in _DATA["sizes"].items()}
+SIZES: Mapping[str, Size] = {name: _size(name, entry) for name, entry in _DATA["sizes"].items()}
 GPU_REGIONS: tuple[str, ...] = tuple(_DATA["regions"])
 PRICES_AS_OF: str = _DATA["prices_as_of"]
 MIG_SIZES_LISTED_BY_AKS = frozenset(f"Standard_{name}" for name in _DATA["mig"]["listed_by_aks"])
@@ -138,7 +141,7 @@ SAME_GPU_AS: Mapping[str, Size] = {
 
 _RETIRED = {_key(name) for name in _DATA["retired"]}
 _BY_KEY = {_key(name): size for name, size in SIZES.items()} | {
-    _key(name): _undocumented(name, SIZES[like]) for name, like in _DATA["undocumented"].items()
+    _key(name): _undocumented(name, like) for name, like in _DATA["undocumented"].items()
 }
 
 

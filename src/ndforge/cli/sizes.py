@@ -20,10 +20,8 @@ def sizes(
 ) -> None:
     """List the GPU sizes, or decode one size's name."""
     if name is None:
-        listed = list(catalogue.SIZES.values())
-        print(
-            json.dumps({"sizes": list(map(asdict, listed))}, indent=2) if as_json else _list(listed)
-        )
+        listed = [asdict(size) for size in catalogue.SIZES.values()]
+        print(json.dumps({"sizes": listed}, indent=2) if as_json else _list())
         return
     catalogue.refuse_unrentable(name)
     size = catalogue.find(name)
@@ -46,10 +44,6 @@ def sizes(
     print(_details(size) if size else f"It is not in the GPU catalogue.{hint}")
 
 
-def _gpus(size: Size) -> str:
-    return f"{size.gpus} x {size.gpu} {size.gpu_memory_gb} GB"
-
-
 def _infiniband(size: Size) -> str:
     return f"{size.ib_ports} x {size.ib_gbps} Gb/s" if size.rdma else "none"
 
@@ -58,21 +52,20 @@ def _price(size: Size) -> str:
     return f"{size.usd_per_hour:.2f}" if size.usd_per_hour else "unknown"
 
 
-def _list(listed: list[Size]) -> str:
+def _list() -> str:
     rows: list[tuple[object, ...]] = [("SIZE", "GPUS", "INFINIBAND", "VCPUS", "USD/HOUR", "NOTES")]
-    for size in listed:
+    for size in catalogue.SIZES.values():
         notes = ["ROCm"] if size.gpu_vendor == "amd" else []
         if size.rack_nodes:
             notes += [size.architecture, f"racks of {size.rack_nodes}", "experimental"]
-        rows.append(
-            (size.name, _gpus(size), _infiniband(size), size.vcpus, _price(size), ", ".join(notes))
-        )
+        hardware = (size.gpu_summary, _infiniband(size), size.vcpus)
+        rows.append((size.name, *hardware, _price(size), ", ".join(notes)))
     return f"{table(rows)}\n\n{_PRICE_NOTE}"
 
 
 def _details(size: Size) -> str:
     rows = [
-        ("GPUs", _gpus(size)),
+        ("GPUs", size.gpu_summary),
         ("InfiniBand", _infiniband(size)),
         ("Host", f"{size.vcpus} vCPUs ({size.architecture}), {size.memory_gib} GiB"),
         ("Local NVMe disks", str(size.nvme_disks)),

@@ -1,7 +1,6 @@
 """Serving on rented VMs, against an endpoint that bills by the token or by the month."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -85,22 +84,19 @@ def cost(
     Token prices are dollars a million; `operations` and `provisioned_price` are dollars a month.
     Traffic comes in `active_hours` a day, and peaks at `peak_ratio` times its mean in them.
     """
-    tokens = amounts.count("monthly_tokens", monthly_tokens, most="100000T")
+    tokens = amounts.count("monthly_tokens", monthly_tokens)
     speed = amounts.number("tokens_per_second", tokens_per_second, most="1B")
     overhead = amounts.dollars("operations", operations, zero=True)
-    hours = amounts.hours("active_hours", active_hours, most=24)
+    hours = amounts.hours("active_hours", active_hours)
     ratio = amounts.number("peak_ratio", peak_ratio, most=1000)
     if ratio < 1:
-        raise ArgumentError(
-            "peak_ratio", peak_ratio, "a peak is never under the mean", fix="give 1"
-        )
-    given_vms = None if vms is None else amounts.count("vms", vms, most="1M")
+        problem = "a peak is never under the mean"
+        raise ArgumentError("peak_ratio", peak_ratio, problem, fix="give 1")
+    given_vms = amounts.count.optional("vms", vms, most="1M")
     inputs = amounts.share("input_share", input_share, zero=True)
     blended = _blended(input_price, output_price, inputs)
-    flat = None
-    if provisioned_price is not None:
-        flat = amounts.dollars("provisioned_price", provisioned_price)
-    elif blended is None:
+    flat = amounts.dollars.optional("provisioned_price", provisioned_price)
+    if flat is None and blended is None:
         fix = "give an input and an output price a million tokens, or a provisioned price a month"
         raise ArgumentError("input_price", "missing", "there is no endpoint to compare", fix=fix)
     rented = None if size is None else lookup(size)
@@ -122,8 +118,7 @@ def cost(
     bills = {"per-token": None if blended is None else blended * tokens, "provisioned": flat}
     priced = {name: usd for name, usd in bills.items() if usd is not None} | {"self-hosted": own}
     ranked = sorted(priced.items(), key=lambda bill: bill[1])
-    per_token = None if blended is None else _per_token(blended, tokens, count, vm, overhead)
-
+    findings = [_cheapest(ranked), _capacity(given_vms, needed, vm)]
     assumptions = [
         price.assumption,
         f"A month is {HOURS_A_MONTH} hours, all of them billed. Operations cost "
@@ -135,9 +130,17 @@ def cost(
     ]
     if rented and rented.rack_nodes:
         assumptions.append(f"This size comes in racks of {rented.rack_nodes}; VMs are not rounded.")
+    per_token = provisioned = None
     if blended is not None:
+        per_token = _per_token(blended, tokens, count, vm, overhead)
+        findings.append(_break_even(per_token, vm))
         assumptions.append(f"{words.percent(inputs)} of tokens are input. None are cached.")
     if flat is not None:
+        provisioned = Provisioned(
+            million_tokens_usd=float(flat * _MILLION / tokens),
+            monthly_usd=float(flat),
+            break_even_tokens=math.ceil(flat / blended) if blended else None,
+        )
         assumptions.append(
             "The provisioned price buys enough for the peak, "
             f"{words.large(tokens * peak * 60 / _SECONDS_A_MONTH)} tokens a minute."
@@ -160,18 +163,8 @@ def cost(
         idle_vm_hours=float(idle * HOURS_A_MONTH),
         idle_usd=float(idle * vm.usd),
         per_token=per_token,
-        provisioned=None
-        if flat is None
-        else Provisioned(
-            million_tokens_usd=float(flat * _MILLION / tokens),
-            monthly_usd=float(flat),
-            break_even_tokens=math.ceil(flat / blended) if blended else None,
-        ),
-        findings=(
-            _cheapest(ranked),
-            _capacity(given_vms, needed, vm),
-            *_break_even(per_token, vm),
-        ),
+        provisioned=provisioned,
+        findings=tuple(findings),
         assumptions=tuple(assumptions),
         estimates=(
             *("capacity_tokens", "usable_tokens", "utilisation_share", "idle_vm_hours", "idle_usd"),
@@ -183,16 +176,15 @@ def cost(
 def _blended(
     input_price: Amount | None, output_price: Amount | None, inputs: Fraction
 ) -> Fraction | None:
-    """Dollars a token."""
+    """The mean price of a token in dollars, given the share of tokens that are input."""
     if input_price is None and output_price is None:
         return None
     if input_price is None or output_price is None:
         name = "input_price" if input_price is None else "output_price"
-        raise ArgumentError(
-            name, "missing", "tokens have two prices", fix="give both; one may be 0"
-        )
-    into = amounts.dollars("input_price", input_price, most=100_000, zero=True)
-    out = amounts.dollars("output_price", output_price, most=100_000, zero=True)
+        fix = "give both; one may be 0"
+        raise ArgumentError(name, "missing", "tokens have two prices", fix=fix)
+    into = amounts.price("input_price", input_price, zero=True)
+    out = amounts.price("output_price", output_price, zero=True)
     return (inputs * into + (1 - inputs) * out) / _MILLION
 
 
@@ -228,14 +220,11 @@ def _capacity(given: int | None, needed: int, vm: _Vm) -> Finding:
     return Finding("cost-capacity", Status.FAIL, fleet, f"too few: at most {most}", fix)
 
 
-def _break_even(endpoint: PerToken | None, vm: _Vm) -> Iterator[Finding]:
-    if endpoint is None:
-        return
+def _break_even(endpoint: PerToken, vm: _Vm) -> Finding:
     if endpoint.pays_off_from_tokens and endpoint.pays_off_from_vms:
         volume, fleet = endpoint.pays_off_from_tokens, endpoint.pays_off_from_vms
         message = f"from ~{words.large(volume)} tokens a month, on {words.counted(fleet, 'VM')}"
-        yield Finding("cost-break-even", Status.PASS, "self-hosting pays off", message)
-        return
+        return Finding("cost-break-even", Status.PASS, "self-hosting pays off", message)
     fix = "use the endpoint"
     if endpoint.million_tokens_usd:
         earned = Fraction(endpoint.million_tokens_usd) / _MILLION * vm.usable
@@ -244,4 +233,4 @@ def _break_even(endpoint: PerToken | None, vm: _Vm) -> Iterator[Finding]:
             f";\na VM needs over {at_least(faster)} tokens a second, "
             f"or a price under ${at_most(earned / HOURS_A_MONTH)} an hour"
         )
-    yield Finding("cost-break-even", Status.WARN, "self-hosting pays off", "never", fix)
+    return Finding("cost-break-even", Status.WARN, "self-hosting pays off", "never", fix)

@@ -1,4 +1,4 @@
-"""The sizes that `serve` and `train` choose among: their memory and consequences."""
+"""The sizes that `serve` and `train` choose among: their usable memory and their drawbacks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ from ndforge.catalogue.units import GB, MIB
 from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import Amount
-from ndforge.plan.rounding import ceil_div
 
 Sizes = str | Sequence[str] | None
 
@@ -26,9 +25,8 @@ class Memory:
     def read(cls, gpu_memory: Amount, reserve: Amount) -> "Memory":
         share = amounts.share("reserve", reserve, zero=True)
         if share == 1:
-            raise ArgumentError(
-                "reserve", reserve, "that leaves nothing", fix="give less, like 10%"
-            )
+            fix = "give less, like 10%"
+            raise ArgumentError("reserve", reserve, "that leaves nothing", fix=fix)
         if (word := str(gpu_memory).strip().lower()) in ("reported", "nominal"):
             return cls(word, share)
         try:
@@ -37,9 +35,8 @@ class Memory:
             fix = "give reported, nominal, or a size such as 141GB"
             raise ArgumentError("gpu_memory", gpu_memory, error.problem, fix=fix) from None
         if total < GB:
-            raise ArgumentError(
-                "gpu_memory", gpu_memory, "no GPU is that small", fix="add a unit, as in 141GB"
-            )
+            fix = "add a unit, as in 141GB"
+            raise ArgumentError("gpu_memory", gpu_memory, "no GPU is that small", fix=fix)
         return cls(total, share)
 
     def total(self, size: Size) -> int:
@@ -65,7 +62,7 @@ class Memory:
 
 
 def sizes_named(given: Sizes) -> list[Size]:
-    """Every size in the catalogue, if none is named."""
+    """Look up the named sizes, or return the whole catalogue if none is named."""
     listed = [given] if isinstance(given, str) else given or ()
     names = [name for item in listed for name in item.split(",") if name.strip()]
     return list(dict.fromkeys(map(catalogue.lookup, names)) or catalogue.SIZES.values())
@@ -76,13 +73,8 @@ def advisable(sizes: Sequence[Size]) -> Sequence[Size]:
     return [size for size in sizes if size.bfloat16] or sizes
 
 
-def whole_racks(size: Size, nodes: int) -> int:
-    step = size.rack_nodes or 1
-    return ceil_div(nodes, step) * step
-
-
 def implications(size: Size) -> Iterator[str]:
-    """What choosing this size commits one to."""
+    """Say what a user should know before choosing this size."""
     if size.gpu_vendor == "amd":
         yield (
             "it runs ROCm, not CUDA: images, kernels and RCCL in place of NCCL must be built for it"

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import Amount
-from ndforge.plan.model_warnings import estimate_warning
 from ndforge.plan.models.model import Model
 from ndforge.plan.models.sources import ModelLike, load_model
 from ndforge_node.findings import Finding
@@ -23,22 +22,18 @@ class Payload:
         return not (self.model and self.model.parameters_caveat)
 
     def warnings(self, finding_id: str) -> list[Finding]:
-        return list(estimate_warning(finding_id, self.model, "")) if self.model else []
+        return list(self.model.estimate_warning(finding_id)) if self.model else []
 
 
 def payload_of(
-    name: str,
-    given: Amount | None,
-    model: ModelLike | None,
-    parameters: Amount | None,
-    *,
-    bytes_each: int,
+    name: str, given: Amount | None, model: ModelLike | None, parameters: Amount | None, width: int
 ) -> Payload | None:
+    """`given` is the size outright, and `width` is the bytes that each parameter takes."""
     if model is not None or parameters is not None:
         if given is not None:
             raise ArgumentError(name, given, "a model sets it too", fix="give one or the other")
         found = load_model(model, parameters=parameters)
-        return Payload(found.parameters * bytes_each, found)
+        return Payload(found.parameters * width, found)
     if given is None:
         return None
     size = amounts.size(name, given)

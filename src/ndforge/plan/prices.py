@@ -19,7 +19,7 @@ class Price:
 
 def vm_price(size: Size | None, hourly_price: Amount | None) -> Price | None:
     if hourly_price is not None:
-        given = read_price(hourly_price)
+        given = amounts.price("hourly_price", hourly_price)
         return Price(given, f"A VM costs ${words.figure(given, 4)} an hour, as given.")
     if size is None or size.usd_per_hour is None:
         return None
@@ -37,13 +37,10 @@ def hourly(size: Size, nodes: int, own_price: Fraction | None) -> float | None:
 
 
 def own_price(hourly_price: Amount | None, sizes: Sequence[Size]) -> Fraction | None:
-    if hourly_price is None:
-        return None
-    if len(sizes) > 1:
-        raise ArgumentError(
-            "hourly_price", hourly_price, "a price is that of one size", fix="name it with --size"
-        )
-    return read_price(hourly_price)
+    if hourly_price is not None and len(sizes) > 1:
+        fix = "name it with --size"
+        raise ArgumentError("hourly_price", hourly_price, "a price is that of one size", fix=fix)
+    return amounts.price.optional("hourly_price", hourly_price)
 
 
 def price_assumption(price: Fraction | None) -> str:
@@ -53,7 +50,3 @@ def price_assumption(price: Fraction | None) -> str:
         f"Prices are Linux list prices of {PRICES_AS_OF} in eastus or eastus2, in US "
         "dollars. Quota and capacity are not checked: `ndforge preflight` does that."
     )
-
-
-def read_price(hourly_price: Amount) -> Fraction:
-    return amounts.dollars("hourly_price", hourly_price, most=100_000)

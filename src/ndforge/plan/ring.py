@@ -41,7 +41,7 @@ class JobLayout:
 
     @property
     def exchanges(self) -> int:
-        """Exchanges a step. From ZeRO-2 on gradients are sharded, so each micro-batch has one."""
+        """From ZeRO-2 on, gradients are sharded, so each micro-batch of a step exchanges them."""
         return self.micro_batches if self.zero >= 2 else 1
 
     def keeps_inside(self, group_gpus: int) -> bool:
@@ -73,11 +73,11 @@ def sustained(line_gbps: int) -> Fraction:
     return Fraction(_SUSTAINED[line_gbps] * GB)
 
 
-def required(bytes_per_nic: Fraction, *, step_seconds: Fraction, share: Fraction) -> Fraction:
+def required(bytes_per_nic: Fraction, step_seconds: Fraction, share: Fraction) -> Fraction:
     """Bytes a second that finish the exchange within `share` of a step, with headroom."""
     return HEADROOM * bytes_per_nic / (share * step_seconds)
 
 
-def shortest_step(bytes_per_nic: Fraction, *, rate: Fraction, share: Fraction) -> Fraction:
+def shortest_step(bytes_per_nic: Fraction, rate: Fraction, share: Fraction) -> Fraction:
     """The step, in seconds, whose `required` rate is just `rate`."""
     return HEADROOM * bytes_per_nic / (share * rate)

@@ -1,7 +1,10 @@
-"""Rounding to the safe side, so that following a figure in a fix works."""
+"""Round to the safe side, so that a fix still works with the rounded figure that it shows."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
+
+from ndforge import words
 
 _DIGITS = 3
 
@@ -11,20 +14,13 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 def at_least(value: Fraction | float) -> str:
-    unit = _last_digit(value)
-    return _written(math.ceil(Fraction(value) / unit) * unit, unit)
+    return _written(value, math.ceil)
 
 
 def at_most(value: Fraction | float) -> str:
-    unit = _last_digit(value)
-    return _written(math.floor(Fraction(value) / unit) * unit, unit)
+    return _written(value, math.floor)
 
 
-def _last_digit(value: Fraction | float) -> Fraction:
-    return Fraction(10) ** min(0, math.floor(math.log10(value)) + 1 - _DIGITS)
-
-
-def _written(value: Fraction, unit: Fraction) -> str:
-    places = len(str(unit.denominator)) - 1
-    text = f"{float(value):,.{places}f}"
-    return text.rstrip("0").rstrip(".") if places else text
+def _written(value: Fraction | float, rounded: Callable[[Fraction], int]) -> str:
+    places = max(0, _DIGITS - 1 - math.floor(math.log10(value)))
+    return words.figure(Fraction(rounded(Fraction(value) * 10**places), 10**places), places)

@@ -24,10 +24,10 @@ def uniform(profile: Profile) -> Layout:
     return (profile,) * profile.most
 
 
-def spell(layout: Layout) -> str:
+def spell(layout: Iterable[Profile | str]) -> str:
     """Write a layout in the form that `parse_layout` reads: 3g.40gb,2g.20gb,2x1g.10gb."""
     counts = Counter(layout).items()
-    return ",".join(f"{n}x{profile.name}" if n > 1 else profile.name for profile, n in counts)
+    return ",".join(f"{n}x{profile}" if n > 1 else str(profile) for profile, n in counts)
 
 
 def parse_layout(gpu: Gpu, given: str | Iterable[str]) -> Layout:
@@ -47,37 +47,28 @@ def parse_layout(gpu: Gpu, given: str | Iterable[str]) -> Layout:
 
 def place(layout: Layout) -> tuple[int, ...] | None:
     """The slot where each instance starts; None if they cannot all be placed."""
-    if sum(profile.media for profile in layout) > 1:
-        return None
-    return next(_placements(layout, frozenset(range(SLOTS))), None)
+    return None if why_not(layout) else next(_placements(layout, frozenset(range(SLOTS))), None)
 
 
 def _placements(layout: Layout, free: frozenset[int]) -> Iterator[tuple[int, ...]]:
     if not layout:
         yield ()
-    elif sum(profile.slots for profile in layout) <= len(free) and _can_fill(layout, free):
+    else:
         for start in layout[0].starts:
             taken = frozenset(range(start, start + layout[0].slots))
             if taken <= free:
                 yield from ((start, *rest) for rest in _placements(layout[1:], free - taken))
 
 
-def _can_fill(layout: Layout, free: frozenset[int]) -> bool:
-    """Stop the search early when there are more one-slot instances than free starts."""
-    smallest = min(layout)
-    wanted = sum(profile.slots == smallest.slots for profile in layout)
-    return smallest.slots > 1 or wanted <= len(free.intersection(smallest.starts))
-
-
 def why_not(layout: Layout) -> str:
-    """What is wrong with a layout that cannot be placed."""
+    """Say what a layout needs more of than a GPU has, or return "" if it fits."""
     needs = (
         (sum(profile.slots for profile in layout), SLOTS, "memory slots"),
         (sum(profile.compute for profile in layout), COMPUTE_SLICES, "compute slices"),
         (sum(profile.media for profile in layout), 1, "sets of media engines"),
     )
     over = [f"{need} {what} of {has}" for need, has, what in needs if need > has]
-    return f"it needs {' and '.join(over)}"
+    return f"it needs {' and '.join(over)}" if over else ""
 
 
 @cache

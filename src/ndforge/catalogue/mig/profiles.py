@@ -45,6 +45,9 @@ class Profile:
     memory_gb: int
     starts: tuple[int, ...]
 
+    def __str__(self) -> str:
+        return self.name
+
     @property
     def name(self) -> str:
         return f"{self.compute}g.{self.memory_gb}gb{'+me' if self.media else ''}"
@@ -93,20 +96,11 @@ class Gpu:
             if (profile.compute, profile.memory_gb, profile.media) == (compute, memory_gb, media)
         }
         slots = {profile.slots for profile in owners.values()}
-        guess = min(
-            (
-                profile
-                for profile in self.profiles
-                if profile.compute >= min(compute, COMPUTE_SLICES)
-            ),
-            key=lambda p: (p.compute, p.media != media, p.slots not in slots),
-        )
+        enough = [each for each in self.profiles if each.compute >= min(compute, COMPUTE_SLICES)]
+        guess = min(enough, key=lambda p: (p.compute, p.media != media, p.slots not in slots))
         whose = f"; it belongs to the {' and the '.join(owners)}" if owners else ""
-        return MigError(
-            typed,
-            f"the {self.name} has no such profile{whose}",
-            fix=f"did you mean {guess.name}?\n       {self._listing}",
-        )
+        fix = f"did you mean {guess}?\n       {self._listing}"
+        return MigError(typed, f"the {self.name} has no such profile{whose}", fix=fix)
 
 
 def _gpu(model: str, gb_by_slots: dict[int, int]) -> Gpu:

@@ -6,7 +6,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import typer
 from typer.core import TyperCommand
@@ -19,18 +19,12 @@ from ndforge_node.findings import render_text
 A = TypeVar("A", bound=Answer)
 
 
-def option(metavar: str, summary: str) -> Any:
+REQUIRED = ...  # as a flag's default
+
+
+def option(metavar: str, summary: str, default: object = None) -> Any:
     """Amounts reach the planners as text, so that Python callers can write `32k` too."""
-    return typer.Option(metavar=metavar, help=summary)
-
-
-ModelOption = Annotated[
-    str | None,
-    option("MODEL", "A config.json or its folder, a preset such as llama-3.1-70b, or 70B."),
-]
-ParametersOption = Annotated[
-    str | None, option("N", "The parameter count, alone or in place of the model's.")
-]
+    return typer.Option(default, metavar=metavar, help=summary)
 
 
 class PlannerCommand(TyperCommand):
@@ -56,7 +50,8 @@ class PlannerCommand(TyperCommand):
 
 def planner_arguments(ctx: typer.Context, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
     """The command's flags as keywords for its planner, which gives them the same names."""
-    return {name: value for name, value in ctx.params.items() if name not in (*without, "as_json")}
+    names = (str(each.name) for each in ctx.command.params)
+    return {name: ctx.params[name] for name in names if name not in (*without, "as_json")}
 
 
 def estimate_mark(answer: Answer, field: str) -> str:

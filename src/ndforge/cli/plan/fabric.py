@@ -5,16 +5,12 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
 import typer
 
 from ndforge.cli.common import JsonOption
-from ndforge.cli.plan.common import (
-    option,
-    planner_arguments,
-    show,
-)
+from ndforge.cli.plan.common import REQUIRED, option, planner_arguments, show
 from ndforge.cli.terminal import say, table
 from ndforge.errors import InputError
 from ndforge.plan import fabrics
@@ -25,25 +21,23 @@ from ndforge_node.findings import Status
 
 def fabric(
     ctx: typer.Context,
-    nodes: Annotated[str, option("N", "GPU nodes.")],
-    rails: Annotated[str, option("N", "Compute adapters in a node: 2, 4 or 8.")] = "8",
-    switch: Annotated[str, option("MODEL", "quantum-2 or quantum-x800.")] = "quantum-2",
-    radix: Annotated[str | None, option("N", "Ports on a switch, if not the model's.")] = None,
-    oversubscription: Annotated[str, option("RATIO", "Downlinks to uplinks, as in 3:1.")] = "1",
-    trim: Annotated[
-        bool, typer.Option("--trim", help="Give leaves only the uplinks that their nodes need.")
-    ] = False,
-    force_rails: Annotated[
-        bool, typer.Option("--force-rails", help="A leaf for each rail, even if one switch does.")
-    ] = False,
-    ufm: Annotated[bool, typer.Option("--ufm", help="Keep 4 ports for UFM.")] = False,
-    adapter: Annotated[str, option("CAGE", "The adapters' cage: osfp or qsfp112.")] = "osfp",
-    nodes_per_rack: Annotated[str, option("N", "Nodes in a rack.")] = "4",
-    storage_ports: Annotated[
-        str, option("N", "The ports of all storage servers; adds a storage rail.")
-    ] = "0",
-    svg: Annotated[str | None, option("FILE", "Draw the design.")] = None,
-    csv: Annotated[str | None, option("FILE", "Write the cable list, port by port.")] = None,
+    nodes: str = option("N", "GPU nodes.", REQUIRED),
+    rails: str = option("N", "Compute adapters in a node: 2, 4 or 8.", "8"),
+    switch: str = option("MODEL", "quantum-2 or quantum-x800.", "quantum-2"),
+    radix: str | None = option("N", "Ports on a switch, if not the model's."),
+    oversubscription: str = option("RATIO", "Downlinks to uplinks, as in 3:1.", "1"),
+    trim: bool = typer.Option(
+        False, "--trim", help="Give leaves only the uplinks that their nodes need."
+    ),
+    force_rails: bool = typer.Option(
+        False, "--force-rails", help="A leaf for each rail, even if one switch does."
+    ),
+    ufm: bool = typer.Option(False, "--ufm", help="Keep 4 ports for UFM."),
+    adapter: str = option("CAGE", "The adapters' cage: osfp or qsfp112.", "osfp"),
+    nodes_per_rack: str = option("N", "Nodes in a rack.", "4"),
+    storage_ports: str = option("N", "The ports of all storage servers; adds a storage rail.", "0"),
+    svg: str | None = option("FILE", "Draw the design."),
+    csv: str | None = option("FILE", "Write the cable list, port by port."),
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Switches and cables for an InfiniBand cluster of your own.

@@ -1,20 +1,17 @@
 """`ndforge plan mig`."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
 from ndforge import words
 from ndforge.catalogue.mig.aks import DEFAULT_MAX_PODS
+from ndforge.catalogue.mig.layouts import spell
 from ndforge.catalogue.mig.profiles import SLOTS
 from ndforge.cli.common import JsonOption
-from ndforge.cli.plan.common import (
-    option,
-    show,
-)
+from ndforge.cli.plan.common import option, planner_arguments, show
 from ndforge.cli.plan.saving import save_pools
 from ndforge.cli.terminal import table
 from ndforge.errors import InputError
@@ -23,7 +20,6 @@ from ndforge.plan.partitions.arguments import read_max_pods
 from ndforge.plan.partitions.results import MigPlan, PlannedPool, Slices
 
 if TYPE_CHECKING:
-    from ndforge.aks.workloads.sizing import WorkloadPlan
     from ndforge.aks.workloads.verdicts import Judgement, Outcome
 
 _SLOT_WIDTH = 11
@@ -36,39 +32,32 @@ _STRATEGIES = {
 
 
 def mig(
-    size: Annotated[str | None, option("S", "A VM size with A100, H100 or H200 GPUs.")] = None,
-    layout: Annotated[
-        list[str] | None, option("P,P", "One GPU's profiles, such as 3g,2g,2x1g.")
-    ] = None,
-    demand: Annotated[
-        list[str] | None, option("P=N", "Pods that run at once on each profile.")
-    ] = None,
-    workloads: Annotated[
-        list[str] | None, option("PATH", "Manifests to take the demand from: files, folders or -.")
-    ] = None,
-    stack: Annotated[
-        str | None, typer.Option("--stack", "-s", help="Judge the workloads on this stack's pools.")
-    ] = None,
-    nodes: Annotated[str | None, option("N", "Judge the layout on this many nodes.")] = None,
-    strategy: Annotated[
-        str | None, option("NAME", "single, mixed, grouped or largest, in place of the choice.")
-    ] = None,
-    pod_cpu: Annotated[
-        list[str] | None, option("N", "A pod's CPU request: 2, 500m or 2,3g=8.")
-    ] = None,
-    pod_memory: Annotated[
-        list[str] | None, option("SIZE", "A pod's host memory: 16Gi or 16Gi,3g=64Gi.")
-    ] = None,
-    max_pods: Annotated[str, option("N", "A node's limit of pods.")] = str(DEFAULT_MAX_PODS),
-    replacing: Annotated[
-        str | None, option("N", "Nodes in the pool being replaced; by default, as in the plan.")
-    ] = None,
-    gpus: Annotated[str | None, option("N", "GPUs in a size that the catalogue lacks.")] = None,
-    host_memory: Annotated[str | None, option("SIZE", "The memory of such a size.")] = None,
-    hourly_price: Annotated[str | None, option("USD", "Your own price of one node.")] = None,
-    write_stack: Annotated[str | None, option("NAME", "Save the answer as a new stack.")] = None,
-    region: Annotated[str | None, option("REGION", "For the stack.")] = None,
-    zone: Annotated[str | None, option("ZONE", "For the stack.")] = None,
+    ctx: typer.Context,
+    size: str | None = option("S", "A VM size with A100, H100 or H200 GPUs."),
+    layout: list[str] | None = option("P,P", "One GPU's profiles, such as 3g,2g,2x1g."),
+    demand: list[str] | None = option("P=N", "Pods that run at once on each profile."),
+    workloads: list[str] | None = option(
+        "PATH", "Manifests to take the demand from: files, folders or -."
+    ),
+    stack: str | None = typer.Option(
+        None, "--stack", "-s", help="Judge the workloads on this stack's pools."
+    ),
+    nodes: str | None = option("N", "Judge the layout on this many nodes."),
+    strategy: str | None = option(
+        "NAME", "single, mixed, grouped or largest, in place of the choice."
+    ),
+    pod_cpu: list[str] | None = option("N", "A pod's CPU request: 2, 500m or 2,3g=8."),
+    pod_memory: list[str] | None = option("SIZE", "A pod's host memory: 16Gi or 16Gi,3g=64Gi."),
+    max_pods: str = option("N", "A node's limit of pods.", str(DEFAULT_MAX_PODS)),
+    replacing: str | None = option(
+        "N", "Nodes in the pool being replaced; by default, as in the plan."
+    ),
+    gpus: str | None = option("N", "GPUs in a size that the catalogue lacks."),
+    host_memory: str | None = option("SIZE", "The memory of such a size."),
+    hourly_price: str | None = option("USD", "Your own price of one node."),
+    write_stack: str | None = option("NAME", "Save the answer as a new stack."),
+    region: str | None = option("REGION", "For the stack."),
+    zone: str | None = option("ZONE", "For the stack."),
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Check a MIG layout, or find the AKS pools that serve a demand on the fewest nodes.
@@ -76,17 +65,10 @@ def mig(
     \b
     ndforge plan mig --size ND96isr_H100_v5 --demand 1g.10gb=40 2g.20gb=12 3g.40gb=10
     """
-    pools: dict[str, Any] = {
-        "size": size,
-        "layout": layout,
-        "nodes": nodes,
-        "strategy": strategy,
-        "replacing": replacing,
-        "gpus": gpus,
-        "host_memory": host_memory,
-        "hourly_price": hourly_price,
-    }
     pods: dict[str, Any] = {"demand": demand, "pod_cpu": pod_cpu, "pod_memory": pod_memory}
+    others = ("workloads", "stack", "max_pods", "write_stack", "region", "zone")
+    pools = planner_arguments(ctx, without=(*pods, *others))
+    pools["layout"] = layout
     settings = {"region": region, "zone": zone}
     if write_stack is None:
         _refuse(settings, "there is no stack to put it in", "add --write-stack NAME")
@@ -104,7 +86,9 @@ def mig(
     if workloads is None:
         plan = planner.mig(**pools, **pods, max_pods=max_pods)
     else:
-        plan = _plan_for(workloads, **pools, max_pods=max_pods)
+        from ndforge.aks import workloads as manifests
+
+        plan = manifests.plan(manifests.read(*workloads), **pools, max_pods=max_pods)
     saved = None
     if write_stack is not None:
         saved = save_pools(write_stack, plan, settings, max_pods=read_max_pods(max_pods))
@@ -116,12 +100,6 @@ def _refuse(flags: Mapping[str, object], reason: str, remedy: str) -> None:
         if value is not None:
             flag = f"--{name.replace('_', '-')}"
             raise InputError(f"{flag} is given, but {reason}", fix=f"{remedy}, or leave {flag} out")
-
-
-def _plan_for(paths: Sequence[str], **options: Any) -> "WorkloadPlan":
-    from ndforge.aks import workloads
-
-    return workloads.plan(workloads.read(*paths), **options)
 
 
 def _judge_on_stack(paths: Sequence[str], stack: str) -> "Judgement":
@@ -233,8 +211,6 @@ def _alternatives(plan: MigPlan) -> str:
         cost = f"~{words.dollars(way.usd_per_hour)}" if way.usd_per_hour else "-"
         totals = (way.strategy, f"{way.nodes:,}", f"{way.vcpus:,}", cost)
         for pool in way.pools:
-            counts = Counter(pool.layout).items()
-            layout = ",".join(f"{n}x{name}" if n > 1 else name for name, n in counts)
-            rows.append((*totals, f"{pool.nodes:,}: {layout}"))
+            rows.append((*totals, f"{pool.nodes:,}: {spell(pool.layout)}"))
             totals = ("", "", "", "")
     return table(rows) if plan.alternatives else ""

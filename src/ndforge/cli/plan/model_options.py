@@ -1,22 +1,20 @@
-"""The options that `serve` and `train` share, and how both show a GPU's memory."""
+"""The flags for a model and its GPUs, and how `serve` and `train` show a GPU's memory."""
 
 from collections.abc import Mapping
-from typing import Annotated
 
-from ndforge import catalogue
-from ndforge.cli.plan.common import (
-    option,
-)
+from ndforge.cli.plan.common import option
 
-Layers = Annotated[str | None, option("N", "Raw numbers: the layers.")]
-Hidden = Annotated[str | None, option("N", "Raw numbers: the hidden size.")]
-Heads = Annotated[str | None, option("N", "Raw numbers: the attention heads.")]
-KvHeads = Annotated[str | None, option("N", "Raw numbers: the key-value heads.")]
-HeadDim = Annotated[str | None, option("N", "Raw numbers: the width of a head.")]
-Sizes = Annotated[list[str] | None, option("SIZE", "Consider only this size; may repeat.")]
-GpuMemory = Annotated[str, option("BASIS", "reported, nominal, or a size such as 141GB.")]
-Reserve = Annotated[str, option("SHARE", "Of each GPU, for the runtime.")]
-Price = Annotated[str | None, option("USD", "Your own price of one VM of --size.")]
+MODEL = option("MODEL", "A config.json or its folder, a preset such as llama-3.1-70b, or 70B.")
+PARAMETERS = option("N", "The parameter count, alone or in place of the model's.")
+LAYERS = option("N", "Raw numbers: the layers.")
+HIDDEN = option("N", "Raw numbers: the hidden size.")
+HEADS = option("N", "Raw numbers: the attention heads.")
+KV_HEADS = option("N", "Raw numbers: the key-value heads.")
+HEAD_DIM = option("N", "Raw numbers: the width of a head.")
+SIZES = option("SIZE", "Consider only this size; may repeat.")
+GPU_MEMORY = option("BASIS", "reported, nominal, or a size such as 141GB.", "reported")
+RESERVE = option("SHARE", "Of each GPU, for the runtime.", "10%")
+PRICE = option("USD", "Your own price of one VM of --size.")
 
 RAW_NUMBERS = ("parameters", "layers", "hidden", "heads", "kv_heads")  # for `load_model`
 BAR_WIDTH = 20
@@ -24,11 +22,6 @@ BAR_WIDTH = 20
 
 def short_name(size: str) -> str:
     return size.removeprefix("Standard_")
-
-
-def gpus_of(name: str) -> str:
-    size = catalogue.lookup(name)
-    return f"{size.gpus} x {size.gpu} {size.gpu_memory_gb} GB"
 
 
 def bar(total: int, reserve: int, parts: Mapping[str, int]) -> str:

@@ -1,20 +1,14 @@
 """`ndforge plan nic`."""
 
 from collections.abc import Iterator
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
 import typer
 
 from ndforge import words
 from ndforge.cli.common import JsonOption
-from ndforge.cli.plan.common import (
-    ModelOption,
-    ParametersOption,
-    estimate_mark,
-    option,
-    planner_arguments,
-    show,
-)
+from ndforge.cli.plan import model_options as shared
+from ndforge.cli.plan.common import estimate_mark, option, planner_arguments, show
 from ndforge.cli.terminal import table
 from ndforge.plan.nics import planner
 from ndforge.plan.nics.planner import NicPlan
@@ -24,41 +18,29 @@ _Row = tuple[str, str]
 
 def nic(
     ctx: typer.Context,
-    gpu: Annotated[
-        str | None, option("GPU", "H100 (the default), H200, GB200, MI300X, L40S and others.")
-    ] = None,
-    size: Annotated[str | None, option("SIZE", "An Azure size, in place of a GPU.")] = None,
-    gpus: Annotated[str | None, option("N", "The job's GPUs.")] = None,
-    nodes: Annotated[str | None, option("N", "Or its nodes.")] = None,
-    model: ModelOption = None,
-    parameters: ParametersOption = None,
-    gradient_size: Annotated[
-        str | None, option("BYTES", "All gradients, in place of a model.")
-    ] = None,
-    tensor_parallel: Annotated[str, option("N", "GPUs that share a layer.")] = "1",
-    pipeline: Annotated[str, option("N", "Pipeline stages.")] = "1",
-    zero: Annotated[str, option("STAGE", "The ZeRO stage; FSDP is 3.")] = "0",
-    micro_batches: Annotated[str, option("N", "In a step; they count from ZeRO 2 on.")] = "1",
-    step: Annotated[str | None, option("TIME", "The step time to reach.")] = None,
-    batch_tokens: Annotated[str | None, option("TOKENS", "The global batch, such as 4M.")] = None,
-    tokens_per_second: Annotated[
-        str | None, option("N", "The whole job's target, in place of a step.")
-    ] = None,
-    share: Annotated[
-        str | None, option("SHARE", "The part of a step spent communicating; 30% if unset.")
-    ] = None,
-    growth: Annotated[str, option("SHARE", "Room to leave for later jobs.")] = "20%",
-    measured_step: Annotated[
-        str | None, option("TIME", "A real step, to work back from with its share.")
-    ] = None,
-    hidden: Annotated[
-        str | None, option("N", "The hidden size, if there is no config to give it.")
-    ] = None,
-    node_gpus: Annotated[str | None, option("N", "GPUs in a node of your own.")] = None,
-    nics: Annotated[str | None, option("N", "NICs in that node.")] = None,
-    ports: Annotated[str | None, option("N", "Ports on each NIC: 1 or 2.")] = None,
-    link: Annotated[str | None, option("LINK", "Each port: EDR, HDR, NDR, XDR or 200G.")] = None,
-    pcie: Annotated[str | None, option("SLOT", "Each NIC's slot, such as gen4x8.")] = None,
+    gpu: str | None = option("GPU", "H100 (the default), H200, GB200, MI300X, L40S and others."),
+    size: str | None = option("SIZE", "An Azure size, in place of a GPU."),
+    gpus: str | None = option("N", "The job's GPUs."),
+    nodes: str | None = option("N", "Or its nodes."),
+    model: str | None = shared.MODEL,
+    parameters: str | None = shared.PARAMETERS,
+    gradient_size: str | None = option("BYTES", "All gradients, in place of a model."),
+    tensor_parallel: str = option("N", "GPUs that share a layer.", "1"),
+    pipeline: str = option("N", "Pipeline stages.", "1"),
+    zero: str = option("STAGE", "The ZeRO stage; FSDP is 3.", "0"),
+    micro_batches: str = option("N", "In a step; they count from ZeRO 2 on.", "1"),
+    step: str | None = option("TIME", "The step time to reach."),
+    batch_tokens: str | None = option("TOKENS", "The global batch, such as 4M."),
+    tokens_per_second: str | None = option("N", "The whole job's target, in place of a step."),
+    share: str | None = option("SHARE", "The part of a step spent communicating; 30% if unset."),
+    growth: str = option("SHARE", "Room to leave for later jobs.", "20%"),
+    measured_step: str | None = option("TIME", "A real step, to work back from with its share."),
+    hidden: str | None = option("N", "The hidden size, if there is no config to give it."),
+    node_gpus: str | None = option("N", "GPUs in a node of your own."),
+    nics: str | None = option("N", "NICs in that node."),
+    ports: str | None = option("N", "Ports on each NIC: 1 or 2."),
+    link: str | None = option("LINK", "Each port: EDR, HDR, NDR, XDR or 200G."),
+    pcie: str | None = option("SLOT", "Each NIC's slot, such as gen4x8."),
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Work out the bandwidth that each GPU needs, and whether NDR or XDR gives it.
@@ -115,11 +97,8 @@ def _needs(plan: NicPlan) -> Iterator[_Row]:
         yield "Ring model", "needs --model and --gpus"
         return
     if ring.step_seconds and ring.required_gbs and ring.grown_gbs:
-        yield (
-            "Ring model",
-            f"{_gbs(ring.required_gbs)} a NIC for a step of {words.duration(ring.step_seconds)}; "
-            f"{_gbs(ring.grown_gbs)} with growth",
-        )
+        need = f"{_gbs(ring.required_gbs)} a NIC for a step of {words.duration(ring.step_seconds)}"
+        yield "Ring model", f"{need}; {_gbs(ring.grown_gbs)} with growth"
     elif ring.nic_bytes:
         yield "Ring model", "needs --step, or --batch-tokens and --tokens-per-second, for a rate"
     sent = f"a GPU sends {estimate_mark(plan, 'gpu_bytes')}{words.size(ring.gpu_bytes)}"

@@ -2,22 +2,16 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
 import typer
 
 from ndforge import words
+from ndforge.catalogue import lookup
 from ndforge.catalogue.units import GB
 from ndforge.cli.common import JsonOption
 from ndforge.cli.plan import model_options as shared
-from ndforge.cli.plan.common import (
-    ModelOption,
-    ParametersOption,
-    estimate_mark,
-    option,
-    planner_arguments,
-    show,
-)
+from ndforge.cli.plan.common import estimate_mark, option, planner_arguments, show
 from ndforge.cli.terminal import table
 from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
@@ -35,26 +29,24 @@ _LEGEND = (
 
 def serve(
     ctx: typer.Context,
-    model: ModelOption = None,
-    context: Annotated[
-        str | None, option("TOKENS", "The longest; the model's own if not given.")
-    ] = None,
-    sequences: Annotated[str, option("N", "Served at once, by all replicas together.")] = "1",
-    per_replica: Annotated[str, option("N", "The fewest that one replica must hold.")] = "1",
-    precision: Annotated[str | None, option("P", "Only 16-bit, fp8 or 4-bit weights.")] = None,
-    kv_precision: Annotated[str, option("P", "That of the KV cache.")] = "16-bit",
-    size: shared.Sizes = None,
-    tensor_parallel: Annotated[str, option("N", "The GPUs of one replica.")] = "auto",
-    parameters: ParametersOption = None,
-    weights: Annotated[str | None, option("SIZE", "In place of a model, at --precision.")] = None,
-    layers: shared.Layers = None,
-    hidden: shared.Hidden = None,
-    heads: shared.Heads = None,
-    kv_heads: shared.KvHeads = None,
-    head_dim: shared.HeadDim = None,
-    gpu_memory: shared.GpuMemory = "reported",
-    reserve: shared.Reserve = "10%",
-    hourly_price: shared.Price = None,
+    model: str | None = shared.MODEL,
+    context: str | None = option("TOKENS", "The longest; the model's own if not given."),
+    sequences: str = option("N", "Served at once, by all replicas together.", "1"),
+    per_replica: str = option("N", "The fewest that one replica must hold.", "1"),
+    precision: str | None = option("P", "Only 16-bit, fp8 or 4-bit weights."),
+    kv_precision: str = option("P", "That of the KV cache.", "16-bit"),
+    size: list[str] | None = shared.SIZES,
+    tensor_parallel: str = option("N", "The GPUs of one replica.", "auto"),
+    parameters: str | None = shared.PARAMETERS,
+    weights: str | None = option("SIZE", "In place of a model, at --precision."),
+    layers: str | None = shared.LAYERS,
+    hidden: str | None = shared.HIDDEN,
+    heads: str | None = shared.HEADS,
+    kv_heads: str | None = shared.KV_HEADS,
+    head_dim: str | None = shared.HEAD_DIM,
+    gpu_memory: str = shared.GPU_MEMORY,
+    reserve: str = shared.RESERVE,
+    hourly_price: str | None = shared.PRICE,
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Compare sizes for serving a model.
@@ -127,7 +119,7 @@ def _table(plan: ServingPlan, options: list[SizeOption]) -> str:
 def _recommendation(plan: ServingPlan, best: SizeOption) -> Iterator[str]:
     assert best.split and best.split.replicas
     mark = "" if plan.exact else "~"
-    yield f"* Recommended: {mark}{best.split.vms:,} x {best.size} ({shared.gpus_of(best.size)})"
+    yield f"* Recommended: {mark}{best.split.vms:,} x {best.size} ({lookup(best.size).gpu_summary})"
     yield (
         f"  {words.counted(best.split.replicas, 'replica')} in {best.precision}, on "
         f"{words.counted(best.split.tensor_parallel, 'GPU')} each, for "

@@ -1,21 +1,15 @@
 """`ndforge plan train`"""
 
 from collections.abc import Iterator
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
 import typer
 
 from ndforge import words
+from ndforge.catalogue import lookup
 from ndforge.cli.common import JsonOption
 from ndforge.cli.plan import model_options as shared
-from ndforge.cli.plan.common import (
-    ModelOption,
-    ParametersOption,
-    estimate_mark,
-    option,
-    planner_arguments,
-    show,
-)
+from ndforge.cli.plan.common import estimate_mark, option, planner_arguments, show
 from ndforge.cli.plan.saving import save_cluster
 from ndforge.cli.terminal import table
 from ndforge.errors import InputError
@@ -29,37 +23,35 @@ _STACK_FLAGS = ("write_stack", "region", "zone", "ssh_key", "ssh_from", "node_li
 
 def train(
     ctx: typer.Context,
-    model: ModelOption = None,
-    size: shared.Sizes = None,
-    nodes: Annotated[str | None, option("N", "Judge this many, not the fewest.")] = None,
-    zero: Annotated[str, option("STAGE", "ZeRO 0 to 3; FSDP is 3.")] = "3",
-    tensor_parallel: Annotated[str, option("N", "Or auto, for the fewest nodes.")] = "1",
-    pipeline: Annotated[str, option("N", "Its stages, or auto.")] = "1",
-    sequence: Annotated[str | None, option("TOKENS", "4,096 if not given.")] = None,
-    micro_batch: Annotated[str, option("N", "Sequences that a replica runs at once.")] = "1",
-    recompute: Annotated[
-        bool, typer.Option(help="Recompute activations in the backward pass.")
-    ] = True,
-    batch_tokens: Annotated[str | None, option("TOKENS", "The global batch of one step.")] = None,
-    tokens: Annotated[str | None, option("N", "The run's length, for its time and cost.")] = None,
-    deadline: Annotated[str | None, option("TIME", "Add nodes to end in it, such as 30d.")] = None,
-    utilisation: Annotated[str, option("SHARE", "Of the GPUs' peak arithmetic.")] = "40%",
-    tokens_per_gpu_second: Annotated[str | None, option("N", "A measured speed.")] = None,
-    share: Annotated[str, option("SHARE", "Of a step, for the gradients.")] = "30%",
-    parameters: ParametersOption = None,
-    layers: shared.Layers = None,
-    hidden: shared.Hidden = None,
-    heads: shared.Heads = None,
-    kv_heads: shared.KvHeads = None,
-    gpu_memory: shared.GpuMemory = "reported",
-    reserve: shared.Reserve = "10%",
-    hourly_price: shared.Price = None,
-    write_stack: Annotated[str | None, option("NAME", "Save the answer as a new stack.")] = None,
-    region: Annotated[str | None, option("REGION", "For the stack.")] = None,
-    zone: Annotated[str | None, option("ZONE", "For the stack.")] = None,
-    ssh_key: Annotated[str | None, option("FILE", "For the stack: your public key.")] = None,
-    ssh_from: Annotated[list[str] | None, option("CIDR", "For the stack; may repeat.")] = None,
-    node_limit: Annotated[str | None, option("N", "For the stack, if Azure raised it.")] = None,
+    model: str | None = shared.MODEL,
+    size: list[str] | None = shared.SIZES,
+    nodes: str | None = option("N", "Judge this many, not the fewest."),
+    zero: str = option("STAGE", "ZeRO 0 to 3; FSDP is 3.", "3"),
+    tensor_parallel: str = option("N", "Or auto, for the fewest nodes.", "1"),
+    pipeline: str = option("N", "Its stages, or auto.", "1"),
+    sequence: str | None = option("TOKENS", "4,096 if not given."),
+    micro_batch: str = option("N", "Sequences that a replica runs at once.", "1"),
+    recompute: bool = typer.Option(True, help="Recompute activations in the backward pass."),
+    batch_tokens: str | None = option("TOKENS", "The global batch of one step."),
+    tokens: str | None = option("N", "The run's length, for its time and cost."),
+    deadline: str | None = option("TIME", "Add nodes to end in it, such as 30d."),
+    utilisation: str = option("SHARE", "Of the GPUs' peak arithmetic.", "40%"),
+    tokens_per_gpu_second: str | None = option("N", "A measured speed."),
+    share: str = option("SHARE", "Of a step, for the gradients.", "30%"),
+    parameters: str | None = shared.PARAMETERS,
+    layers: str | None = shared.LAYERS,
+    hidden: str | None = shared.HIDDEN,
+    heads: str | None = shared.HEADS,
+    kv_heads: str | None = shared.KV_HEADS,
+    gpu_memory: str = shared.GPU_MEMORY,
+    reserve: str = shared.RESERVE,
+    hourly_price: str | None = shared.PRICE,
+    write_stack: str | None = option("NAME", "Save the answer as a new stack."),
+    region: str | None = option("REGION", "For the stack."),
+    zone: str | None = option("ZONE", "For the stack."),
+    ssh_key: str | None = option("FILE", "For the stack: your public key."),
+    ssh_from: list[str] | None = option("CIDR", "For the stack; may repeat."),
+    node_limit: str | None = option("N", "For the stack, if Azure raised it."),
     as_json: JsonOption = False,
 ) -> NoReturn:
     """Size a training cluster, and save it as a stack.
@@ -127,29 +119,19 @@ def _sizes(plan: TrainingPlan) -> str:
 
 
 def _details(plan: TrainingPlan, best: ClusterOption, mark: str) -> Iterator[tuple[str, str]]:
-    yield "Cluster", f"{best.nodes:,} x {best.size} ({shared.gpus_of(best.size)} each)"
-    yield (
-        "Layout",
-        f"{best.data_parallel:,} data x {best.tensor_parallel} tensor x {best.pipeline} pipeline "
-        f"parallel, ZeRO-{plan.zero}",
-    )
+    yield "Cluster", f"{best.nodes:,} x {best.size} ({lookup(best.size).gpu_summary} each)"
+    degrees = f"{best.data_parallel:,} data x {best.tensor_parallel} tensor x {best.pipeline}"
+    yield "Layout", f"{degrees} pipeline parallel, ZeRO-{plan.zero}"
     if leaner := plan.leaner:
         fewer = words.counted(leaner.nodes)
         yield "", f"--tensor-parallel {leaner.tensor_parallel} needs only {fewer}"
-    yield (
-        "Each GPU",
-        f"{_bar(best)} # state {mark}{words.size(best.state_bytes_per_gpu)}, "
-        f"= activations ~{words.size(best.activation_bytes_per_gpu)}, - reserve",
-    )
-    yield (
-        "Quota",
-        f"{best.quota_vcpus:,} vCPUs of {best.quota_family or 'its family'}, and the head's",
-    )
-    yield (
-        "Step",
-        f"{best.batch_tokens:,} tokens in ~{words.duration(best.step_seconds)}: "
-        f"~{words.figure(best.tokens_per_second, 0)} a second",
-    )
+    state = f"{mark}{words.size(best.state_bytes_per_gpu)}"
+    activations = f"~{words.size(best.activation_bytes_per_gpu)}"
+    yield "Each GPU", f"{_bar(best)} # state {state}, = activations {activations}, - reserve"
+    family = best.quota_family or "its family"
+    yield "Quota", f"{best.quota_vcpus:,} vCPUs of {family}, and the head's"
+    step, speed = words.duration(best.step_seconds), words.figure(best.tokens_per_second, 0)
+    yield "Step", f"{best.batch_tokens:,} tokens in ~{step}: ~{speed} a second"
     if best.duration_seconds:
         yield "Run", f"~{words.duration(best.duration_seconds)}, if nothing interrupts it"
     if best.usd_per_hour:
@@ -163,7 +145,6 @@ def _stages(plan: TrainingPlan, mark: str) -> str:
     rows: list[tuple[object, ...]] = [("ZERO", "STATE A GPU", "FITS", "FEWEST NODES")]
     for stage in plan.stages:
         state = f"{mark}{words.size(stage.state_bytes_per_gpu)}"
-        rows.append(
-            (stage.zero, state, "yes" if stage.fits else "no", stage.fewest_nodes or "none")
-        )
+        fits = "yes" if stage.fits else "no"
+        rows.append((stage.zero, state, fits, stage.fewest_nodes or "none"))
     return table(rows)

@@ -76,7 +76,7 @@ def checkpoint(
         size=payload.size,
         nodes=amounts.count("nodes", nodes, most=100_000),
         save_rate=amounts.rate("save_rate", save_rate),
-        measured_save=None if save_time is None else amounts.seconds("save_time", save_time),
+        measured_save=amounts.seconds.optional("save_time", save_time),
         upload_rate=amounts.rate("upload_rate", upload_rate),
         store_rate=amounts.rate("store_rate", store_rate),
     )
@@ -163,7 +163,7 @@ def _payload(
         fix = f"choose one of {', '.join(_CONTENTS)}"
         raise ArgumentError("contents", contents, "there is no such kind of checkpoint", fix=fix)
     each, parts = _CONTENTS[kind]
-    payload = payload_of("checkpoint_size", given, model, parameters, bytes_each=each)
+    payload = payload_of("checkpoint_size", given, model, parameters, each)
     if payload is None:
         fix = "give a model, such as 70B, or a checkpoint size, such as 980GB"
         raise ArgumentError("model", "missing", "there is nothing to save", fix=fix)

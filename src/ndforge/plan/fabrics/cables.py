@@ -12,6 +12,7 @@ BREAKOUT = "breakout"  # a switch cage to two adapters
 TRUNK = "trunk"  # a switch cage to a switch cage: two links
 FIBRE = "fibre"  # one link between transceivers, where a cage's two ports part ways
 DAC, AOC, MPO = "DAC", "AOC", "MPO"
+_NUMBERS = {"rail", "from_cage", "from_port", "to_cage", "to_port"}
 
 
 class Link(NamedTuple):
@@ -39,9 +40,6 @@ class Link(NamedTuple):
         return cls._make(
             (int(cell) if cell else None) if name in _NUMBERS else cell for name, cell in values
         )
-
-
-_NUMBERS = {"rail", "from_cage", "from_port", "to_cage", "to_port"}
 
 
 class Device(NamedTuple):

@@ -4,16 +4,7 @@ from collections.abc import Iterator
 
 from ndforge.plan.fabrics import svg
 from ndforge.plan.fabrics.result import FabricPlan, rack_layout_of
-from ndforge.plan.fabrics.sketch import (
-    LEFT,
-    MARGIN,
-    NODES,
-    RAIL_INKS,
-    SWITCH_INK,
-    TIER_GAP,
-    WIDTH,
-    Sketch,
-)
+from ndforge.plan.fabrics.sketch import LEFT, MARGIN, NODES, TIER_GAP, WIDTH, Sketch
 from ndforge.plan.fabrics.storage import NODE_DOWNLINKS, StorageRail
 from ndforge.plan.rounding import ceil_div
 from ndforge.words import counted, figure
@@ -61,9 +52,8 @@ def _captions(plan: FabricPlan, sketch: Sketch) -> Iterator[str]:
 
 def _legend(rails: int, height: int) -> Iterator[str]:
     for rail in range(rails):
-        yield svg.box(
-            (MARGIN + 28 + 60 * rail, height), 56, 22, RAIL_INKS[rail], f"rail {rail + 1}"
-        )
+        centre = (MARGIN + 28 + 60 * rail, height)
+        yield svg.box(centre, 56, 22, svg.RAIL_INKS[rail], f"rail {rail + 1}")
     note = "Numbers are those of the cable list. ··· stands for more of the same."
     yield svg.text((WIDTH - MARGIN, height), note, anchor="end")
 
@@ -83,7 +73,7 @@ def _storage(rail: StorageRail, height: int) -> Iterator[str]:
     yield _note(height, "Storage rail", size=17)
     yield svg.line(places[0], places[-1], svg.INK)
     for place, words in zip(places, stops, strict=True):
-        ink = svg.GREY if place in (places[0], places[-1]) else SWITCH_INK
+        ink = svg.GREY if place in (places[0], places[-1]) else svg.SWITCH_INK
         yield svg.box(place, 160, 30, ink, words)
 
 

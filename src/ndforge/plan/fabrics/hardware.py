@@ -43,8 +43,7 @@ def choose(switch: str, radix: Amount | None, adapter: str, nodes_per_rack: Amou
     ports = model.radix if radix is None else count("radix", radix, most=512)
     if ports % _RADIX_STEP:
         problem = f"it is not a multiple of {_RADIX_STEP}"
-        raise ArgumentError(
-            "radix", radix, problem, fix="count ports, not cages: such as 64 or 128"
-        )
+        fix = "count ports, not cages: such as 64 or 128"
+        raise ArgumentError("radix", radix, problem, fix=fix)
     per_rack = count("nodes_per_rack", nodes_per_rack, most=48)
     return replace(model, radix=ports, adapter_end=end, nodes_per_rack=per_rack)

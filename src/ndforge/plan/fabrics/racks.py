@@ -44,16 +44,8 @@ class RackLayout:
         """It shares breakouts with the last nodes, so it stands with them."""
         return Device(f"ufm-{appliance + 1}", self._node_rack(self.tree.nodes - 1))
 
-    def switches(self) -> tuple[list[Device], list[Device], list[Device]]:
-        """Leaves, spines and cores, which fill their racks in that order."""
-        tree = self.tree
-        return (
-            self._tier("leaf", tree.leaves, after=0),
-            self._tier("spine", tree.spines, after=tree.leaves),
-            self._tier("core", tree.cores, after=tree.leaves + tree.spines),
-        )
-
-    def _tier(self, name: str, total: int, after: int) -> list[Device]:
+    def switches(self, name: str, total: int, after: int) -> list[Device]:
+        """One tier. Leaves, spines and cores fill their racks in that order."""
         return [
             Device(numbered(name, n, total), self._switch_rack(after + n)) for n in range(total)
         ]

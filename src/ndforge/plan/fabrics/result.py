@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 from ndforge.errors import InputError
 from ndforge.plan.answer import Answer
@@ -66,14 +66,11 @@ def rack_layout_of(plan: FabricPlan) -> RackLayout:
 
 def fabric_links(plan: FabricPlan) -> Iterator[Link]:
     """Every link of a design: the compute fabric from the hosts up, then the storage rail."""
-    return map(Link.from_row, _rows(plan))
+    return map(Link.from_row, islice(fabric_csv(plan), 1, None))
 
 
 def fabric_csv(plan: FabricPlan) -> Iterator[str]:
     """The links of a design as lines of CSV, the header first."""
-    return chain([cells(*Link._fields) + "\n"], _rows(plan))
-
-
-def _rows(plan: FabricPlan) -> Iterator[str]:
     layout = rack_layout_of(plan)
-    return chain(compute_rows(layout), storage_rows(layout, plan.storage) if plan.storage else ())
+    storage = storage_rows(layout, plan.storage) if plan.storage else ()
+    return chain([cells(*Link._fields) + "\n"], compute_rows(layout), storage)

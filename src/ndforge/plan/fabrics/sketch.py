@@ -9,8 +9,6 @@ from ndforge.words import counted
 
 WIDTH, MARGIN, LEFT = 1400, 24, 230
 _TOP, TIER_GAP, _BOX_HEIGHT = 130, 150, 26
-RAIL_INKS = ("#0072b2", "#d55e00", "#00875f", "#b5508c", "#a87400", "#5b4bb7", "#0e8a9e", "#7a5230")
-SWITCH_INK = "#3e4c59"
 NODES, _LEAVES, _SPINES, _CORES = range(4)
 
 _Span = tuple[float, float]
@@ -68,13 +66,13 @@ class Sketch:
             leaves = [0] * tree.rails
             self.places[_LEAVES, 0] = middle = sum(span) / 2
             centre = (middle, self.height_of(_LEAVES))
-            self.boxes.append(svg.box(centre, 200, _BOX_HEIGHT, SWITCH_INK, "1"))
+            self.boxes.append(svg.box(centre, 200, _BOX_HEIGHT, svg.SWITCH_INK, "1"))
         nodes = range(unit * tree.unit_nodes, min((unit + 1) * tree.unit_nodes, tree.nodes))
         for node in self._row(NODES, nodes, 8 if tree.units == 1 else 4, span):
             for rail, leaf in enumerate(leaves):
                 apart = rail - (tree.rails - 1) / 2
                 shifts = (4 * apart, 0 if tree.leaf_uplinks else 22 * apart)
-                self._line(NODES, node, leaf, RAIL_INKS[rail], shifts)
+                self._line(NODES, node, leaf, svg.RAIL_INKS[rail], shifts)
         hosts = [counted(len(nodes))] if nodes else []
         if tree.ufm and unit == tree.units - 1:
             hosts.append("UFM")
@@ -85,7 +83,7 @@ class Sketch:
         shown = list(self._spread(numbers, most, span, tier))
         for number, (left, right) in shown:
             self.places[tier, number] = middle = (left + right) / 2
-            ink = svg.GREY if tier == NODES else self._ink(tier, number, SWITCH_INK)
+            ink = svg.GREY if tier == NODES else self._ink(tier, number, svg.SWITCH_INK)
             centre, width = (middle, self.height_of(tier)), min(right - left - 3, 64)
             self.boxes.append(svg.box(centre, width, _BOX_HEIGHT, ink, str(number + 1)))
         return [number for number, _ in shown]
@@ -117,4 +115,4 @@ class Sketch:
         self.lines.append(svg.line(start, end, ink))
 
     def _ink(self, tier: int, number: int, off_rail: str) -> str:
-        return RAIL_INKS[number % self.tree.rails] if tier == _LEAVES else off_rail
+        return svg.RAIL_INKS[number % self.tree.rails] if tier == _LEAVES else off_rail

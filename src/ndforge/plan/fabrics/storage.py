@@ -62,7 +62,11 @@ def storage_rows(layout: RackLayout, rail: StorageRail) -> Iterator[str]:
     if not rail.spines:
         yield from _downlinks(leaves[0], nodes + targets, end)
         return
-    groups = _split(nodes, NODE_DOWNLINKS) + _split(targets, TARGET_DOWNLINKS)
+    groups = [
+        (hosts[start : start + room], room)
+        for hosts, room in ((nodes, NODE_DOWNLINKS), (targets, TARGET_DOWNLINKS))
+        for start in range(0, len(hosts), room)
+    ]
     for leaf, (hosts, _) in zip(leaves, groups, strict=True):
         yield from _downlinks(leaf, hosts, end)
     spines = _switches("storage-spine", rail.spines, after=rail.leaves)
@@ -74,10 +78,6 @@ def _switches(name: str, total: int, after: int) -> list[Device]:
         f"storage-network-{(after + n) // QUANTUM_2.switches_per_rack + 1}" for n in range(total)
     )
     return [Device(cables.numbered(name, n, total), rack) for n, rack in enumerate(racks)]
-
-
-def _split(hosts: Sequence[_Host], room: int) -> list[tuple[Sequence[_Host], int]]:
-    return [(hosts[start : start + room], room) for start in range(0, len(hosts), room)]
 
 
 def _downlinks(leaf: Device, hosts: Sequence[_Host], end: str) -> Iterator[str]:

@@ -3,6 +3,8 @@
 from html import escape
 
 INK, GREY, PALE = "#1f2933", "#7b8794", "#f1f4f7"
+RAIL_INKS = ("#0072b2", "#d55e00", "#00875f", "#b5508c", "#a87400", "#5b4bb7", "#0e8a9e", "#7a5230")
+SWITCH_INK = "#3e4c59"
 _DIGIT_WIDTH = 0.68  # of the font's size, with a margin
 Point = tuple[float, float]
 

@@ -71,14 +71,12 @@ def assumptions(needs: Requirements, hardware: Hardware, has_storage: bool) -> I
         f"adapters, one a rail. A {hardware.switch} switch has {hardware.radix} ports of "
         f"{hardware.port_gbps} Gb/s, two to a cage. Rates are one-way; Gb is bits and GB bytes."
     )
+    uplinks = "Part-filled leaves keep all their uplinks, so that nodes can be added."
+    if needs.trim:
+        uplinks = "Leaves have only the uplinks that their nodes need."
     yield (
-        f"Oversubscription is at most {figure(needs.oversubscription)}:1. "
-        + (
-            "Leaves have only the uplinks that their nodes need."
-            if needs.trim
-            else "Part-filled leaves keep all their uplinks, so that nodes can be added."
-        )
-        + " Rails are optional at 16 nodes, advised at 32 and needed from 64."
+        f"Oversubscription is at most {figure(needs.oversubscription)}:1. {uplinks} "
+        "Rails are optional at 16 nodes, advised at 32 and needed from 64."
     )
     yield (
         f"UFM, the fabric's manager, takes {UFM_LINKS} leaf ports on two appliances."

@@ -3,16 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from ndforge.plan.fabrics.cables import (
-    BREAKOUT,
-    FIBRE,
-    MPO,
-    TRUNK,
-    Device,
-    cells,
-    label_endings,
-    switch_plugs,
-)
+from ndforge.plan.fabrics import cables
+from ndforge.plan.fabrics.cables import BREAKOUT, FIBRE, MPO, TRUNK, Device, cells
 from ndforge.plan.fabrics.racks import RackLayout
 from ndforge.plan.fabrics.topology import Mesh
 
@@ -20,12 +12,15 @@ COMPUTE = "compute"
 
 
 def compute_rows(layout: RackLayout) -> Iterator[str]:
-    leaves, spines, cores = layout.switches()
+    tree = layout.tree
+    leaves = layout.switches("leaf", tree.leaves, after=0)
+    spines = layout.switches("spine", tree.spines, after=tree.leaves)
+    cores = layout.switches("core", tree.cores, after=tree.leaves + tree.spines)
     yield from _host_rows(layout, leaves)
     if spines:
-        yield from _tier_rows(layout, layout.tree.leaf_meshes(), leaves, spines, on_rails=True)
+        yield from _tier_rows(layout, tree.leaf_meshes(), leaves, spines, on_rails=True)
     if cores:
-        yield from _tier_rows(layout, layout.tree.core_meshes(), spines, cores, on_rails=False)
+        yield from _tier_rows(layout, tree.core_meshes(), spines, cores, on_rails=False)
 
 
 def shared_port(layout: RackLayout) -> int | None:
@@ -37,10 +32,13 @@ def shared_port(layout: RackLayout) -> int | None:
 
 def _host_rows(layout: RackLayout, leaves: Sequence[Device]) -> Iterator[str]:
     tree, radix, shared = layout.tree, layout.hardware.radix, shared_port(layout)
-    plugs, endings = switch_plugs(radix), label_endings(radix, BREAKOUT)
+    plugs, endings = cables.switch_plugs(radix), cables.label_endings(radix, BREAKOUT)
     types = [cells(BREAKOUT, layout.host_medium)] * radix
     if shared is not None:
-        endings[shared], types[shared] = label_endings(radix, FIBRE)[shared], cells(FIBRE, MPO)
+        endings[shared], types[shared] = (
+            cables.label_endings(radix, FIBRE)[shared],
+            cells(FIBRE, MPO),
+        )
     nodes = [cells(*node) for node in layout.nodes()]
     for rail in range(tree.rails):
         on_rail = cells(COMPUTE, rail + 1)
@@ -75,7 +73,7 @@ def _tier_rows(
     """A tier's meshes are all of one width."""
     radix, width = layout.hardware.radix, meshes[0].width
     kind, medium = (TRUNK, layout.trunk_medium) if meshes[0].is_twinned else (FIBRE, MPO)
-    plugs, endings = switch_plugs(radix), label_endings(radix, kind)
+    plugs, endings = cables.switch_plugs(radix), cables.label_endings(radix, kind)
     for mesh in meshes:
         uppers = [upper[number] for number in mesh.upper]
         for row, number in enumerate(mesh.lower):

@@ -25,7 +25,6 @@ _OTHER_NAMES = {
     "num_experts_per_tok": ("top_k_experts", "experts_per_token"),
 }
 _FLAGS = {"hidden_size": "hidden", "num_hidden_layers": "layers", "num_attention_heads": "heads"}
-_RIGHT_FILE = "give the config.json that lies beside the model's weights"
 
 
 @dataclass(frozen=True)
@@ -37,23 +36,31 @@ class Config:
     @classmethod
     def of(cls, source: str, document: object, changes: Mapping[str, int]) -> "Config":
         if not isinstance(document, Mapping):
-            raise InputError(f"{source} is not a model config: it has no keys", fix=_RIGHT_FILE)
+            raise _not_a_config(source, "it has no keys")
         nested = [document[name] for name in _NESTS if isinstance(document.get(name), Mapping)]
         config = cls(source, {**document, **(nested[0] if nested else {})}, document)
         if "base_model_name_or_path" in document:
-            raise InputError(
-                f"{source} describes an adapter, not a model", fix="give its base model's config"
-            )
+            fix = "give its base model's config"
+            raise InputError(f"{source} describes an adapter, not a model", fix=fix)
         if "model_type" not in document and not any(map(config.optional, _FLAGS)):
-            raise InputError(
-                f"{source} is not a model config: it has no model_type or hidden_size",
-                fix=_RIGHT_FILE,
-            )
+            raise _not_a_config(source, "it has no model_type or hidden_size")
         return cls(source, {**config.keys, **changes}, document)
 
     @property
     def model_type(self) -> str:
         return ascii(self.keys.get("model_type") or "unnamed").strip("'")[:40]
+
+    @property
+    def layers(self) -> int:
+        return self.number("num_hidden_layers")
+
+    @property
+    def hidden(self) -> int:
+        return self.number("hidden_size")
+
+    @property
+    def heads(self) -> int:
+        return self.number("num_attention_heads")
 
     def optional(self, key: str) -> int | None:
         """Configs write an unused feature as 0, as null, or not at all."""
@@ -102,6 +109,9 @@ def read_document(path: Path) -> object:
         return json.loads(text.replace("\xa0", " "))
     except (ValueError, RecursionError) as error:
         place = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise InputError(
-            f"{path} is not a model config: it is not valid JSON{place}", fix=_RIGHT_FILE
-        ) from None
+        raise _not_a_config(path, f"it is not valid JSON{place}") from None
+
+
+def _not_a_config(source: str | Path, problem: str) -> InputError:
+    fix = "give the config.json that lies beside the model's weights"
+    return InputError(f"{source} is not a model config: {problem}", fix=fix)

@@ -39,20 +39,19 @@ COVERED_TYPES = tuple(_FAMILIES)
 
 def kv_heads(config: Config) -> int:
     if config.says("new_decoder_architecture"):  # Falcon
-        return config.optional("num_kv_heads") or config.number("num_attention_heads")
-    shared = 1 if config.says("multi_query") else config.number("num_attention_heads")
+        return config.optional("num_kv_heads") or config.heads
+    shared = 1 if config.says("multi_query") else config.heads
     return config.optional("num_key_value_heads") or shared
 
 
 def head_dim(config: Config) -> int:
-    spread = config.number("hidden_size") // config.number("num_attention_heads")
-    return config.optional("head_dim") or max(spread, 1)
+    return config.optional("head_dim") or max(config.hidden // config.heads, 1)
 
 
 def parameters(config: Config, *, active: bool = False) -> int:
     """Count all parameters, or with `active` only those that one token passes through."""
     family = _FAMILIES.get(config.model_type, _Family())
-    hidden, layers = config.number("hidden_size"), config.number("num_hidden_layers")
+    hidden, layers = config.hidden, config.layers
     copies = 1 if config.says("tie_word_embeddings", family.tied) else 2
     embeddings = copies * config.number("vocab_size") * hidden
     if config.model_type == "gpt2":
@@ -69,7 +68,7 @@ def parameters(config: Config, *, active: bool = False) -> int:
 
 
 def _attention(config: Config, family: _Family) -> int:
-    hidden, heads = config.number("hidden_size"), config.number("num_attention_heads")
+    hidden, heads = config.hidden, config.heads
     shared, width = kv_heads(config), head_dim(config)
     biased = family.reads_attention_bias and config.says("attention_bias")
     return (
@@ -81,7 +80,7 @@ def _attention(config: Config, family: _Family) -> int:
 
 
 def _latent(config: Config) -> int:
-    hidden, heads = config.number("hidden_size"), config.number("num_attention_heads")
+    hidden, heads = config.hidden, config.heads
     latent, value = config.number("kv_lora_rank"), config.number("v_head_dim")
     plain, rotary = config.number("qk_nope_head_dim"), config.number("qk_rope_head_dim")
     queries, rank = heads * (plain + rotary), config.optional("q_lora_rank")
@@ -95,7 +94,7 @@ def _latent(config: Config) -> int:
 
 
 def _dense(config: Config) -> int:
-    hidden, inner = config.number("hidden_size"), config.optional("intermediate_size")
+    hidden, inner = config.hidden, config.optional("intermediate_size")
     if inner is None:
         return 8 * hidden**2  # two matrices, four times as wide: the usual block before Llama
     biased = config.model_type == "llama" and config.says("mlp_bias")
@@ -107,12 +106,12 @@ def _sparse_layers(config: Config) -> int:
         return 0
     step, dense = config.optional("decoder_sparse_step") or 1, config.listed("mlp_only_layers")
     first = config.optional("first_k_dense_replace") or 0
-    layers = range(first, config.number("num_hidden_layers"))
+    layers = range(first, config.layers)
     return sum((layer + 1) % step == 0 and layer not in dense for layer in layers)
 
 
 def _experts(config: Config, active: bool) -> int:
-    hidden, experts = config.number("hidden_size"), config.number("num_experts")
+    hidden, experts = config.hidden, config.number("num_experts")
     inner = config.optional("moe_intermediate_size") or config.number("intermediate_size")
     counted = min(config.optional("num_experts_per_tok") or experts, experts) if active else experts
     shared = inner * (config.optional("n_shared_experts") or 0)
@@ -121,8 +120,8 @@ def _experts(config: Config, active: bool) -> int:
 
 
 def _gpt2(config: Config) -> int:
-    hidden = config.number("hidden_size")
+    hidden = config.hidden
     inner = config.optional("intermediate_size") or 4 * hidden
     block = 4 * hidden**2 + 2 * hidden * inner + 9 * hidden + inner
     positions = config.number("max_position_embeddings")
-    return (positions + 2) * hidden + config.number("num_hidden_layers") * block
+    return (positions + 2) * hidden + config.layers * block

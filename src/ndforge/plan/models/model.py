@@ -1,5 +1,6 @@
 """What the planners need to know of a model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -7,6 +8,7 @@ from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import Amount
 from ndforge.plan.rounding import ceil_div
+from ndforge_node.findings import Finding, Status
 
 BYTES_PER_VALUE = {"16-bit": Fraction(2), "fp8": Fraction(1), "4-bit": Fraction(1, 2)}
 
@@ -75,10 +77,26 @@ class Model:
     def split_named(self, given: Amount) -> int:
         degree = amounts.count("tensor_parallel", given, most=10_000)
         if degree not in (splits := self.splits(_WIDEST_NVLINK_DOMAIN)):
-            raise ArgumentError(
-                "tensor_parallel",
-                given,
-                f"that is no power of two that splits {self.heads} heads inside an NVLink domain",
-                fix=f"give one of {', '.join(map(str, splits))}",
+            problem = (
+                f"that is no power of two that splits {self.heads} heads inside an NVLink domain"
             )
+            fix = f"give one of {', '.join(map(str, splits))}"
+            raise ArgumentError("tensor_parallel", given, problem, fix=fix)
         return degree
+
+    def estimate_warning(self, finding_id: str, other_caveat: str = "") -> Iterator[Finding]:
+        reasons = dict.fromkeys(filter(None, (self.parameters_caveat, other_caveat)))
+        if reasons:
+            fix = "give the model's config.json, or --layers, --hidden, --heads and --kv-heads"
+            if self.parameters_caveat:
+                fix = "give --parameters, from the model's card"
+            elif not self.shape_caveat:
+                fix = "compare with what your runtime reports when it loads the model"
+            message = f"its figures are estimates, as {', and '.join(reasons)}"
+            yield Finding(finding_id, Status.WARN, self.name, message, fix)
+
+    def context_warning(self, finding_id: str, tokens: int) -> Iterator[Finding]:
+        if self.context and tokens > self.context:
+            message = f"its config allows {self.context:,} tokens, not {tokens:,}"
+            fix = "check that the model supports a longer context, such as by rope scaling"
+            yield Finding(finding_id, Status.WARN, self.name, message, fix)

@@ -14,15 +14,12 @@ _OTHER_PARTS = {
 }
 _WITHOUT_CACHE = ("linear_attention", "mamba", "conv")
 _WINDOW_ON_EVERY_LAYER = ("mistral", "mixtral", "phi3")
+_GEMMA_AND_QWEN = [kind for kind in counting.COVERED_TYPES if kind.startswith(("gemma", "qwen"))]
 # Without these, the library falls back on the numbers of one particular model of the type.
 _DEFAULTED = {
     "intermediate_size": tuple(kind for kind in counting.COVERED_TYPES if kind != "gpt2"),
     "head_dim": ("gemma", "gemma2", "gemma3_text", "qwen3", "qwen3_vl_text"),
-    "num_key_value_heads": tuple(
-        kind
-        for kind in counting.COVERED_TYPES
-        if kind.startswith(("gemma", "qwen", "mistral", "mixtral"))
-    ),
+    "num_key_value_heads": ("mistral", "mixtral", *_GEMMA_AND_QWEN),
     "num_experts": ("mixtral", "qwen3_moe", "qwen3_vl_moe_text", "deepseek_v2", "deepseek_v3"),
     "kv_lora_rank": ("deepseek_v2", "deepseek_v3"),
 }
@@ -35,9 +32,9 @@ def model_of(config: Config) -> Model:
         kind=_kind(config),
         parameters=counting.parameters(config),
         active_parameters=counting.parameters(config, active=True),
-        layers=config.number("num_hidden_layers"),
-        hidden=config.number("hidden_size"),
-        heads=config.number("num_attention_heads"),
+        layers=config.layers,
+        hidden=config.hidden,
+        heads=config.heads,
         caches=_caches(config),
         context=config.optional("max_position_embeddings"),
         precision=_shipped_precision(config),
@@ -72,12 +69,12 @@ def _kind(config: Config) -> str:
     experts = "mixture of experts" if config.optional("num_experts") else "dense"
     if config.optional("kv_lora_rank"):
         return f"{experts}, latent attention"
-    grouped = counting.kv_heads(config) < config.number("num_attention_heads")
+    grouped = counting.kv_heads(config) < config.heads
     return f"{experts}, {'grouped-query' if grouped else 'multi-head'} attention"
 
 
 def _caches(config: Config) -> tuple[Cache, ...]:
-    layers = config.number("num_hidden_layers")
+    layers = config.layers
     kinds = Counter(map(str, config.listed("layer_types")[:layers]))
     cached = layers - sum(kinds[kind] for kind in _WITHOUT_CACHE) or layers
     if latent := config.optional("kv_lora_rank"):
@@ -97,7 +94,7 @@ def _caches(config: Config) -> tuple[Cache, ...]:
 
 def _sliding_by_type(config: Config) -> int:
     """For configs from before `layer_types`."""
-    layers = config.number("num_hidden_layers")
+    layers = config.layers
     if config.model_type in _WINDOW_ON_EVERY_LAYER:
         return layers
     if config.model_type == "gemma2":

@@ -84,9 +84,8 @@ def _is_count(model: ModelLike) -> bool:
 def _count(name: str, given: Amount) -> int:
     count = round(amounts.number(name, given, most=large(_MOST_PARAMETERS)))
     if count < _FEWEST_PARAMETERS:
-        raise ArgumentError(
-            name, given, "no language model is that small", fix="add a unit, as in 70B or 124M"
-        )
+        fix = "add a unit, as in 70B or 124M"
+        raise ArgumentError(name, given, "no language model is that small", fix=fix)
     return count
 
 
@@ -133,9 +132,8 @@ def _from_numbers(parameters: int, shape: Mapping[str, int]) -> Model:
     )
     shared = shape.get("num_key_value_heads") or (heads if heads % _KV_HEADS else _KV_HEADS)
     if heads % shared:
-        raise ArgumentError(
-            "kv_heads", shared, f"it does not divide {heads} heads", fix="check both numbers"
-        )
+        problem = f"it does not divide {heads} heads"
+        raise ArgumentError("kv_heads", shared, problem, fix="check both numbers")
     width = shape.get("head_dim") or max(hidden // heads, 1)
     whole = {"num_hidden_layers", "hidden_size"} <= shape.keys()
     cache = {"num_hidden_layers", "num_key_value_heads"} <= shape.keys() and (

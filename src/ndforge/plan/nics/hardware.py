@@ -55,6 +55,10 @@ class Server:
         return self.gpus * self.domain_nodes
 
     @property
+    def nic_gbps(self) -> int:
+        return self.ports * self.line_gbps
+
+    @property
     def ports_rate(self) -> Fraction:
         return self.ports * ring.sustained(self.line_gbps)
 
@@ -78,19 +82,15 @@ class Server:
 _L40S = Server(gpu="L40S", gpus=8, nics=2, ports=2, line_gbps=200, slot=Slot(4), nvlink=False)
 
 
-def read_server(
-    *,
-    gpu: str | None,
-    size: str | None,
+def with_overrides(
+    node: Server,
     node_gpus: Amount | None,
     nics: Amount | None,
     ports: Amount | None,
     link: str | int | None,
     pcie: str | int | None,
 ) -> Server:
-    """The usual server for a GPU or an Azure size, with the given values overriding its own."""
-    node = _usual(gpu, size)
-    gpus = node.gpus if node_gpus is None else amounts.count("node_gpus", node_gpus, most=16)
+    gpus = amounts.count.optional("node_gpus", node_gpus, most=16) or node.gpus
     cards = min(node.nics, gpus) if nics is None else amounts.count("nics", nics, most=16)
     if cards > gpus:
         fix = f"give {gpus} or fewer, leaving out NICs for storage"
@@ -105,7 +105,7 @@ def read_server(
     )
 
 
-def _usual(gpu: str | None, size: str | None) -> Server:
+def usual_server(gpu: str | None, size: str | None) -> Server:
     if size is not None:
         if gpu is not None:
             raise ArgumentError("gpu", gpu, "the size names a GPU too", fix="give one or the other")
@@ -132,7 +132,7 @@ def _rented(size: Size) -> Server:
         nics=size.ib_ports,
         line_gbps=size.ib_gbps,
         slot=Slot(size.pcie_generation),
-        domain_nodes=size.rack_nodes or 1,
+        domain_nodes=size.domain_nodes,
         rccl=size.collectives == "RCCL",
     )
 

@@ -9,8 +9,8 @@ from ndforge.plan import amounts, ring
 from ndforge.plan.amounts import Amount
 from ndforge.plan.answer import Answer
 from ndforge.plan.models.sources import ModelLike
-from ndforge.plan.nics import assumptions, traffic, verdicts
-from ndforge.plan.nics.hardware import LINK_NAMES, Server, read_server
+from ndforge.plan.nics import traffic, verdicts
+from ndforge.plan.nics.hardware import LINK_NAMES, Server, usual_server, with_overrides
 from ndforge.plan.nics.traffic import MeasuredStep, RingTraffic, TensorTraffic
 from ndforge.plan.nics.verdicts import LinkOption
 from ndforge.plan.payloads import Payload, payload_of
@@ -79,20 +79,16 @@ def nic(
     A model or `gradient_size` adds the ring model, which is judged against `step`, or against
     `batch_tokens` at `tokens_per_second`. `share` is the part of a step spent communicating.
     """
-    node = read_server(
-        gpu=gpu, size=size, node_gpus=node_gpus, nics=nics, ports=ports, link=link, pcie=pcie
-    )
+    node = with_overrides(usual_server(gpu, size), node_gpus, nics, ports, link, pcie)
     if nodes is not None:
         if gpus is not None:
             raise ArgumentError("nodes", nodes, "the GPUs are given too", fix="give one of them")
         gpus = amounts.count("nodes", nodes, most="1M") * node.gpus
-    gradients = payload_of(
-        "gradient_size", gradient_size, model, parameters, bytes_each=VALUE_BYTES
-    )
+    gradients = payload_of("gradient_size", gradient_size, model, parameters, VALUE_BYTES)
     if gradients and gpus is None:
         raise ArgumentError("gpus", "missing", "the ring model needs it", fix="give the job's GPUs")
     layout = _layout(node, gpus, tensor_parallel, pipeline, zero, micro_batches)
-    batch = None if batch_tokens is None else amounts.length("batch_tokens", batch_tokens)
+    batch = amounts.length.optional("batch_tokens", batch_tokens)
     target = _step(step, batch, tokens_per_second)
     if measured_step is not None and share is None:
         fix = "give the part of that step that a profile shows as communication"
@@ -104,9 +100,7 @@ def nic(
     sent = modelled = measured = None
     if gradients:
         sent = layout.nic_bytes(gradients.size)
-        modelled = traffic.ring_traffic(
-            node, layout, gradients.size, step=target, share=busy, growth=margin
-        )
+        modelled = traffic.ring_traffic(node, layout, gradients.size, target, busy, margin)
     elif layout.domains == 1 and (gpus is not None or layout.data < layout.gpus):
         sent = Fraction(0)  # whatever the model is
 
@@ -116,9 +110,9 @@ def nic(
     else:
         findings = [verdicts.gradients(node, sent, target, busy, margin)]
         if target or not sent:
-            need = ring.required(sent, step_seconds=target, share=busy) if target else sent
+            need = ring.required(sent, target, busy) if target else sent
             room, method = margin, "ring"
-    findings += gradients.warnings("nic-model") if gradients else []
+    findings += gradients.warnings("nic-model") if gradients else ()
     if measured_step is not None:
         taken = amounts.seconds("measured_step", measured_step, most="1d")
         measured = traffic.from_measured_step(node, sent, taken, busy)
@@ -141,7 +135,7 @@ def nic(
         gpu_gbs=float(node.gpu_rate / GB),
         domain_gpus=node.domain_gpus,
         domain_nics=layout.domain_nics,
-        domain_line_gbps=layout.domain_nics * node.ports * node.line_gbps,
+        domain_line_gbps=layout.domain_nics * node.nic_gbps,
         aggregate_gbs=float(layout.gpus * node.gpu_rate / GB),
         aggregate_gbps=float(layout.gpus * node.gpu_rate * 8 / GB),
         communication_share=float(busy),
@@ -155,8 +149,8 @@ def nic(
         tensor=tensor,
         findings=(*findings, *verdicts.bottlenecks(node, layout)),
         assumptions=(
-            *assumptions.on_hardware(node, best),
-            *assumptions.on_job(layout, busy, margin, modelled, tensor),
+            *verdicts.hardware_assumptions(node, best),
+            *verdicts.job_assumptions(layout, busy, margin, modelled, tensor),
         ),
         estimates=(
             *(("gradient_bytes", "gpu_bytes") if gradients and not gradients.exact else ()),
@@ -211,7 +205,7 @@ def _layout(
 
 def _step(step: Amount | None, batch: int | None, speed: Amount | None) -> Fraction | None:
     if speed is None:
-        return None if step is None else amounts.seconds("step", step, most="1d")
+        return amounts.seconds.optional("step", step, most="1d")
     if step is not None:
         problem = "tokens a second set the step too"
         raise ArgumentError("step", step, problem, fix="give one or the other")

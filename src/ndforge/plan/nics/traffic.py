@@ -46,13 +46,12 @@ def ring_traffic(
     node: Server,
     layout: JobLayout,
     gradient_bytes: int,
-    *,
     step: Fraction | None,
     share: Fraction,
     growth: Fraction,
 ) -> RingTraffic:
     sent, rate = layout.nic_bytes(gradient_bytes), node.rate
-    required = None if step is None else ring.required(sent, step_seconds=step, share=share) / GB
+    required = None if step is None else ring.required(sent, step, share) / GB
     return RingTraffic(
         gradient_bytes=gradient_bytes,
         data_parallel=layout.data,
@@ -60,7 +59,7 @@ def ring_traffic(
         gpu_bytes=round(layout.gpu_bytes(gradient_bytes)),
         nic_bytes=round(sent),
         exchange_seconds=float(sent / rate),
-        shortest_step_seconds=float(ring.shortest_step(sent, rate=rate, share=share)),
+        shortest_step_seconds=float(ring.shortest_step(sent, rate, share)),
         step_seconds=None if step is None else float(step),
         required_gbs=None if required is None else float(required),
         grown_gbs=None if required is None else float(required * (1 + growth)),

@@ -1,4 +1,4 @@
-"""Which link carries a job, and what to change when its own does not."""
+"""Which link carries a job, what to change when its own does not, and what this assumes."""
 
 import math
 from collections.abc import Iterator
@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from ndforge import words
+from ndforge.catalogue import SIZES, lookup
 from ndforge.catalogue.units import GB
 from ndforge.plan import ring
 from ndforge.plan.nics.hardware import LINK_NAMES, NDR, XDR, Server, Slot
-from ndforge.plan.nics.traffic import MeasuredStep
+from ndforge.plan.nics.traffic import MeasuredStep, RingTraffic, TensorTraffic
 from ndforge.plan.ring import JobLayout
 from ndforge.plan.rounding import at_least, at_most
 from ndforge_node.findings import Finding, Status
@@ -40,13 +41,11 @@ def compared(node: Server, need: Fraction) -> tuple[LinkOption, ...]:
     return tuple(
         LinkOption(
             name=LINK_NAMES[each.line_gbps],
-            line_gbps=each.ports * each.line_gbps,
+            line_gbps=each.nic_gbps,
             pcie=str(each.slot),
             nic_gbs=float(each.rate / GB),
             same_slot_gbs=float(replace(each, slot=node.slot).rate / GB),
-            overprovision_ratio=float(each.ports * each.line_gbps * GB / (8 * need))
-            if need
-            else None,
+            overprovision_ratio=float(each.nic_gbps * GB / (8 * need)) if need else None,
         )
         for each in choices(node)
     )
@@ -79,12 +78,11 @@ def gradients(
     link = LINK_NAMES[node.line_gbps]
     if not sent:
         return finding(Status.PASS, "none cross a NIC")
-    shortest = ring.shortest_step(sent, rate=node.rate, share=share)
+    shortest = ring.shortest_step(sent, node.rate, share)
     if step is None:
-        return finding(
-            Status.PASS, f"{link} carries them in steps of {at_least(shortest)} s or more"
-        )
-    need = ring.required(sent, step_seconds=step, share=share)
+        message = f"{link} carries them in steps of {at_least(shortest)} s or more"
+        return finding(Status.PASS, message)
+    need = ring.required(sent, step, share)
     message = f"~{_gbs(need)} a NIC, of the {_gbs(node.rate)} that {link} gives"
     best = slowest_sufficient(node, need, growth)
     if need * (1 + growth) <= node.rate:
@@ -136,14 +134,66 @@ def bottlenecks(node: Server, layout: JobLayout) -> Iterator[Finding]:
         fix = f"from {_RAILS_PAY_OFF} nodes on, {node.gpus} NICs a node pay off in training"
         yield Finding("nic-rails", Status.WARN, "rails", message, fix)
     if not layout.keeps_inside(layout.tensor):
-        most = max(t for t in range(1, node.domain_gpus + 1) if _whole_groups(layout, t))
+        smaller = (t for t in range(1, node.domain_gpus + 1) if layout.tensor % t == 0)
+        most = max(filter(layout.keeps_inside, smaller))
         message = "each is split across nodes, and waits for the NICs"
         fix = f"use {most}-way tensor parallelism, and pipeline stages beyond that"
         yield Finding("nic-tensor-parallel", Status.WARN, "layers", message, fix)
 
 
-def _whole_groups(layout: JobLayout, tensor: int) -> bool:
-    return layout.tensor % tensor == 0 and layout.keeps_inside(tensor)
+def hardware_assumptions(node: Server, advised: Server | None) -> Iterator[str]:
+    sustained = words.figure(ring.sustained(node.line_gbps) / GB)
+    yield (
+        f"Rates are one way, and GB is 10^9 bytes. A port of {node.line_gbps} Gb/s sustains "
+        f"{sustained} GB/s, on a fabric that is not oversubscribed and with GPUDirect RDMA. Forced "
+        "PCIe ACS would cost 30 to 50% of that."
+    )
+    if node.size is None:
+        yield (
+            f"ndforge knows no Azure size with {node.gpu} GPUs. They have no NVLink, and talk over "
+            "PCIe. For inference, 1 or 2 dual-port 200 Gb/s NICs a server are enough."
+        )
+    else:
+        yield f"Whatever was not given is as on {node.size}. Azure fixes each size's NICs."
+        size = lookup(node.size)
+        if size.ib_floor_gbps < size.ib_gbps == node.line_gbps:
+            yield f"Some of Microsoft's sources give this size {size.ib_floor_gbps} Gb/s ports."
+    if node.rccl:
+        yield f"RCCL gets {words.percent(ring.RCCL_SHARE)} of what NCCL does; 85 to 95% is usual."
+    if advised and advised.line_gbps > node.line_gbps:
+        sizes = [size.name for size in SIZES.values() if size.ib_gbps == advised.line_gbps]
+        yield f"On Azure, {LINK_NAMES[advised.line_gbps]} comes with {', '.join(sizes)}."
+
+
+def job_assumptions(
+    layout: JobLayout,
+    share: Fraction,
+    growth: Fraction,
+    modelled: RingTraffic | None,
+    tensor: TensorTraffic | None,
+) -> Iterator[str]:
+    yield (
+        f"Communication takes {words.percent(share)} of a step (30% is typical, 40% bad), and "
+        f"needs {words.figure(ring.HEADROOM)} times its bare rate. The rule of thumb is an average "
+        "that knows nothing of the model or the step."
+    )
+    if modelled:
+        often = "once" if layout.exchanges == 1 else f"{layout.exchanges:,} times"
+        yield (
+            f"{words.size(modelled.gradient_bytes)} of gradients (16-bit, unless their size was "
+            f"given) are exchanged {often} a step, with ZeRO stage {layout.zero} and "
+            f"{layout.data:,}-way data, {layout.tensor:,}-way tensor and {layout.pipeline:,}-way "
+            "pipeline parallelism. Traffic between stages and between experts is left out."
+        )
+        yield (
+            f"A link should have room for {words.percent(growth)} more. Size a shared cluster for "
+            "its most demanding job."
+        )
+    if tensor:
+        yield (
+            "Activations are 16-bit. Each layer runs four tensor-parallel collectives in a forward "
+            "pass, and four more in a backward pass."
+        )
 
 
 def _gbs(rate: Fraction) -> str:

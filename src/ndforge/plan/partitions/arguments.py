@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
-from typing import TypeVar
+from functools import partial
 
 from ndforge.catalogue.mig import aks
 from ndforge.catalogue.mig.layouts import Layout, parse_layout
@@ -17,9 +17,7 @@ from ndforge.errors import ArgumentError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import Amount
 from ndforge.plan.partitions.packing import NodeCapacity, PodGroup
-from ndforge.plan.prices import read_price
 
-T = TypeVar("T")
 PerProfile = Amount | Mapping[str, Amount] | Iterable[str]
 
 _MOST_PODS = 1_000_000
@@ -58,7 +56,8 @@ def read_demand(
     if not any(counts.values()):
         raise ArgumentError("demand", 0, "it asks for no slice", fix="write it like 1g=40,2g=12")
     cpu = _requests(gpu, "pod_cpu", pod_cpu, _millicores, counts)
-    memory = _requests(gpu, "pod_memory", pod_memory, _memory, counts)
+    read_memory = partial(_bytes, "pod_memory", least=MIB, example="16Gi", zero=True)
+    memory = _requests(gpu, "pod_memory", pod_memory, read_memory, counts)
     return tuple(
         PodGroup(profile, count, cpu.get(profile, 0), memory.get(profile, 0))
         for profile, count in sorted(counts.items())
@@ -76,7 +75,7 @@ def with_overrides(
             raise ArgumentError("gpus", gpus, f"{size.name} has {size.gpus}", fix="leave it out")
         size = replace(size, gpus=count)
     if hourly_price is not None:
-        size = replace(size, usd_per_hour=float(read_price(hourly_price)))
+        size = replace(size, usd_per_hour=float(amounts.price("hourly_price", hourly_price)))
     if host_memory is not None:
         memory = _bytes("host_memory", host_memory, least=GIB, example="1900GiB")
         size = replace(size, memory_bytes=memory)
@@ -86,12 +85,9 @@ def with_overrides(
 def read_max_pods(max_pods: Amount) -> int:
     limit = amounts.count("max_pods", max_pods, most=aks.MOST_MAX_PODS)
     if limit < aks.LEAST_MAX_PODS:
-        raise ArgumentError(
-            "max_pods",
-            max_pods,
-            f"a pool of one node needs room for {aks.LEAST_MAX_PODS} pods",
-            fix=f"give {aks.LEAST_MAX_PODS} to {aks.MOST_MAX_PODS}",
-        )
+        problem = f"a pool of one node needs room for {aks.LEAST_MAX_PODS} pods"
+        fix = f"give {aks.LEAST_MAX_PODS} to {aks.MOST_MAX_PODS}"
+        raise ArgumentError("max_pods", max_pods, problem, fix=fix)
     return limit
 
 
@@ -132,12 +128,9 @@ def _entries(
             raise ArgumentError(name, value, problem, fix="write it like 1g=40,2g=12")
         if profile in found:
             what = profile.name if profile else "a value for all pods"
-            raise ArgumentError(
-                name,
-                value if typed is None else f"{typed.strip()}={value}",
-                f"{what} is given twice",
-                fix="give each profile once, and join one flag's values with commas: 1g=2,3g=8",
-            )
+            entry = value if typed is None else f"{typed.strip()}={value}"
+            fix = "give each profile once, and join one flag's values with commas: 1g=2,3g=8"
+            raise ArgumentError(name, entry, f"{what} is given twice", fix=fix)
         found[profile] = value
     return found
 
@@ -146,21 +139,15 @@ def _requests(
     gpu: Gpu,
     name: str,
     given: PerProfile | None,
-    read: Callable[[Amount], T],
+    read: Callable[[Amount], int],
     demanded: Mapping[Profile, int],
-) -> dict[Profile, T]:
+) -> dict[Profile, int]:
     entries = {} if given is None else _entries(gpu, name, given, shared=True)
-    requests = dict.fromkeys(demanded, read(entries[None])) if None in entries else {}
+    requests = dict.fromkeys(demanded, read(entries.pop(None))) if None in entries else {}
     for profile, value in entries.items():
-        if profile is None:
-            continue
-        if profile not in demanded:
-            raise ArgumentError(
-                name,
-                f"{profile.name}={value}",
-                "the demand has no such pods",
-                fix=f"name one of {', '.join(wanted.name for wanted in demanded)}",
-            )
+        if profile is None or profile not in demanded:
+            fix = f"name one of {', '.join(map(str, demanded))}"
+            raise ArgumentError(name, f"{profile}={value}", "the demand has no such pods", fix=fix)
         requests[profile] = read(value)
     return requests
 
@@ -172,16 +159,11 @@ def _millicores(given: Amount) -> int:
     return math.ceil(1000 * amounts.number("pod_cpu", cores, most=10_000, zero=True))
 
 
-def _memory(given: Amount) -> int:
-    return _bytes("pod_memory", given, least=MIB, example="16Gi", zero=True)
-
-
 def _bytes(name: str, given: Amount, *, least: int, example: str, zero: bool = False) -> int:
     """As in Kubernetes, 16G is 16GB."""
     spelt = f"{given}B" if re.fullmatch(r"[\d. ]+[kMGgT]", str(given)) else given
     value = amounts.size(name, spelt, most="100TB", zero=zero)
     if 0 < value < least:
-        raise ArgumentError(
-            name, given, f"that is only {value:,} bytes", fix=f"give a unit, as in {example}"
-        )
+        fix = f"give a unit, as in {example}"
+        raise ArgumentError(name, given, f"that is only {value:,} bytes", fix=fix)
     return value

@@ -7,12 +7,13 @@ from itertools import combinations
 
 from ndforge.catalogue.mig import aks
 from ndforge.catalogue.mig.layouts import Layout, every_layout, uniform
-from ndforge.catalogue.mig.profiles import Gpu, Profile
+from ndforge.catalogue.mig.profiles import Gpu
 from ndforge.plan.partitions.packing import NodeCapacity, PodGroup, nodes_for_host, nodes_for_slices
 
 STRATEGIES = ("single", "mixed", "grouped", "largest")
 
 _Demand = tuple[PodGroup, ...]
+Options = Mapping[str, Sequence["SizedPool"]]  # by strategy
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ def total_nodes(pools: Sequence[SizedPool]) -> int:
 
 
 def fewest_nodes(node: NodeCapacity, layout: Layout, demand: _Demand) -> int:
-    return max(nodes_for_slices(node, layout, demand), nodes_for_host(node, demand))
+    """Pods whose profile the layout lacks are left out, as no number of nodes runs them."""
+    servable = [pods for pods in demand if pods.profile in layout]
+    return max(nodes_for_slices(node, layout, servable), nodes_for_host(node, servable))
 
 
 def options(gpu: Gpu, node: NodeCapacity, demand: _Demand) -> dict[str, list[SizedPool]]:
@@ -45,15 +48,13 @@ def options(gpu: Gpu, node: NodeCapacity, demand: _Demand) -> dict[str, list[Siz
     return found
 
 
-def recommend(found: Mapping[str, Sequence[SizedPool]]) -> str:
+def recommend(found: Options) -> str:
     """Single wins a tie: it needs no preview, and each pool scales by itself."""
     plain = [strategy for strategy in ("single", "mixed") if strategy in found]
     return min(plain or found, key=lambda strategy: total_nodes(found[strategy]))
 
 
-def worth_comparing(
-    found: Mapping[str, Sequence[SizedPool]],
-) -> Iterator[tuple[str, Sequence[SizedPool]]]:
+def worth_comparing(found: Options) -> Iterator[tuple[str, Sequence[SizedPool]]]:
     """Leave out a grouping that saves nothing, and a largest profile that is the only one."""
     for strategy, pools in found.items():
         if strategy == "grouped" and total_nodes(pools) == total_nodes(found[recommend(found)]):
@@ -68,7 +69,8 @@ def _single(node: NodeCapacity, demand: _Demand) -> SizedPool:
 
 
 def _mixed(gpu: Gpu, node: NodeCapacity, demand: _Demand) -> SizedPool | None:
-    layouts = _layouts_by_profiles(gpu).get(frozenset(pods.profile for pods in demand))
+    wanted = {pods.profile for pods in demand}
+    layouts = [each for each in every_layout(frozenset(gpu.profiles)) if set(each) == wanted]
     if not layouts:
         return None
 
@@ -79,14 +81,6 @@ def _mixed(gpu: Gpu, node: NodeCapacity, demand: _Demand) -> SizedPool | None:
 
     layout = min(layouts, key=rank)
     return SizedPool(layout, "mixed", fewest_nodes(node, layout, demand), demand)
-
-
-@cache
-def _layouts_by_profiles(gpu: Gpu) -> Mapping[frozenset[Profile], Sequence[Layout]]:
-    found: dict[frozenset[Profile], list[Layout]] = {}
-    for layout in every_layout(frozenset(gpu.profiles)):
-        found.setdefault(frozenset(layout), []).append(layout)
-    return found
 
 
 def _grouped(gpu: Gpu, node: NodeCapacity, demand: _Demand) -> list[SizedPool]:

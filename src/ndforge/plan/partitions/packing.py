@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ndforge.catalogue.mig.layouts import Layout
 from ndforge.catalogue.mig.profiles import Profile
@@ -69,20 +70,16 @@ def running(
     """Where the host runs short, the largest profiles are served first."""
     free = Counter({profile: layout.count(profile) * node.gpus * nodes for profile in set(layout)})
     admitted: list[PodGroup] = []
-    for pods in sorted(demand, key=lambda pods: pods.profile, reverse=True):
-        with_slices = replace(pods, count=min(pods.count, free[pods.profile]))
-        admitted.append(_as_many_as_fit(node, nodes, admitted, with_slices))
-        free[pods.profile] -= admitted[-1].count
-    return by_profile(admitted)
 
-
-def _as_many_as_fit(
-    node: NodeCapacity, nodes: int, admitted: Sequence[PodGroup], pods: PodGroup
-) -> PodGroup:
-    def too_many(count: int) -> bool:
+    def too_many(pods: PodGroup, count: int) -> bool:
         return shortage(node, nodes, [*admitted, replace(pods, count=count)]) is not None
 
-    return replace(pods, count=bisect_left(range(1, pods.count + 1), True, key=too_many))
+    for pods in sorted(demand, key=lambda pods: pods.profile, reverse=True):
+        counts = range(1, min(pods.count, free[pods.profile]) + 1)
+        fitting = bisect_left(counts, True, key=partial(too_many, pods))
+        admitted.append(replace(pods, count=fitting))
+        free[pods.profile] -= fitting
+    return by_profile(admitted)
 
 
 def _busiest(nodes: int, requests: Iterable[tuple[int, int]]) -> int:

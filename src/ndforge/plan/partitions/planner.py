@@ -8,7 +8,7 @@ from ndforge.catalogue.mig.layouts import Layout
 from ndforge.errors import ArgumentError, InputError
 from ndforge.plan import amounts
 from ndforge.plan.amounts import HOURS_A_MONTH, Amount
-from ndforge.plan.partitions import arguments, assumptions, choice, verdicts
+from ndforge.plan.partitions import arguments, choice, verdicts
 from ndforge.plan.partitions.arguments import PerProfile
 from ndforge.plan.partitions.choice import SizedPool
 from ndforge.plan.partitions.packing import NodeCapacity, PodGroup
@@ -43,14 +43,20 @@ def mig(
     `grow` is for `ndforge.aks.workloads`, whose pods may take several slices each.
     """
     vm = arguments.read_size(size)
-    _require_a_question(layout, demand, nodes, pod_cpu, pod_memory)
+    if layout is None and demand is None:
+        fix = "give --layout 3g,2g,1g,1g or --demand 1g=40,2g=12, or both"
+        raise InputError("there is no layout to check and no demand to plan for", fix=fix)
+    if layout is None and nodes is not None:
+        problem = "it judges a layout, and none is given"
+        raise ArgumentError("nodes", nodes, problem, fix="give a layout, or leave it out")
+    for name, given in (("pod_cpu", pod_cpu), ("pod_memory", pod_memory)):
+        if demand is None and given is not None:
+            raise ArgumentError(name, "given", "there are no pods", fix="give a demand too")
     strategy = _read_strategy(strategy, has_layout=layout is not None)
     asked = None if layout is None else arguments.read_layout(vm.gpu, layout)
     pods = () if demand is None else arguments.read_demand(vm.gpu, demand, pod_cpu, pod_memory)
-    fixed = None if nodes is None else amounts.count("nodes", nodes, most=aks.MOST_CLUSTER_NODES)
-    old = None
-    if replacing is not None:
-        old = amounts.count("replacing", replacing, most=aks.MOST_CLUSTER_NODES, zero=True)
+    fixed = amounts.count.optional("nodes", nodes, most=aks.MOST_CLUSTER_NODES)
+    old = amounts.count.optional("replacing", replacing, most=aks.MOST_CLUSTER_NODES, zero=True)
     limit = arguments.read_max_pods(max_pods)
     vm = arguments.with_overrides(vm, gpus, host_memory, hourly_price)
     node = arguments.node_for(vm, limit, pods) if pods else None
@@ -88,22 +94,6 @@ def mig(
     return _with_findings(plan, verdicts.aks_can_build(vm.gpu, pools))
 
 
-def _require_a_question(
-    layout: object, demand: object, nodes: object, pod_cpu: object, pod_memory: object
-) -> None:
-    if layout is None and demand is None:
-        raise InputError(
-            "there is no layout to check and no demand to plan for",
-            fix="give --layout 3g,2g,1g,1g or --demand 1g=40,2g=12, or both",
-        )
-    if layout is None and nodes is not None:
-        problem = "it judges a layout, and none is given"
-        raise ArgumentError("nodes", nodes, problem, fix="give a layout, or leave it out")
-    for name, given in (("pod_cpu", pod_cpu), ("pod_memory", pod_memory)):
-        if demand is None and given is not None:
-            raise ArgumentError(name, "given", "there are no pods", fix="give a demand too")
-
-
 def _read_strategy(given: str | None, *, has_layout: bool) -> str | None:
     allowed = choice.STRATEGIES[:2] if has_layout else choice.STRATEGIES
     strategy = None if given is None else given.strip().lower()
@@ -118,30 +108,23 @@ def _given_pool(
     strategy: str | None,
     nodes: int | None,
     node: NodeCapacity | None,
-    pods: Sequence[PodGroup],
+    pods: tuple[PodGroup, ...],
 ) -> SizedPool:
     if strategy == "single":
         if len(set(layout)) > 1:
             problem = "such a pool has one profile, and the layout has several"
             raise ArgumentError("strategy", strategy, problem, fix="use mixed")
         layout = layouts.uniform(layout[0])
-    if nodes is None:
-        servable = tuple(each for each in pods if each.profile in layout)
-        nodes = choice.fewest_nodes(node, layout, servable) if node else 1
-    return SizedPool(
-        layout, "mixed" if strategy == "mixed" else aks.strategy_for(layout), nodes, tuple(pods)
-    )
+    nodes = nodes or (choice.fewest_nodes(node, layout, pods) if node else 1)
+    kind = "mixed" if strategy == "mixed" else aks.strategy_for(layout)
+    return SizedPool(layout, kind, nodes, pods)
 
 
 def empty_plan(
     hardware: PoolHardware, pods: Sequence[PodGroup], *, one_slice_each: bool
 ) -> MigPlan:
     size = hardware.size
-    notes = (
-        assumptions.about_pods(hardware, pods)
-        if one_slice_each
-        else assumptions.about_node(hardware)
-    )
+    notes = verdicts.pod_assumptions(hardware, pods, one_slice_each=one_slice_each)
     estimates = ["usd_per_hour", "usd_per_month"] if size.usd_per_hour else []
     if len({(each.millicores, each.memory_bytes) for each in pods}) > 1:
         estimates += ["nodes", "vcpus", "pending"]  # Unequal pods may pack better or worse.
@@ -152,7 +135,7 @@ def empty_plan(
         profiles=tuple(profile.name for profile in size.gpu.profiles),
         quota_family=size.family,
         findings=tuple(verdicts.size_is_listed(size)),
-        assumptions=(assumptions.PLACEMENT, *notes),
+        assumptions=(verdicts.PLACEMENT_ASSUMPTION, *notes),
         estimates=tuple(estimates),
     )
 
@@ -176,7 +159,7 @@ def _with_pools(
         usd_per_month=hardware.usd(chosen.nodes, HOURS_A_MONTH),
         pools=chosen.pools,
         slices=tuple(row for pool in pools for row in hardware.slices(pool)),
-        assumptions=(*plan.assumptions, *assumptions.about_pools(hardware, pools, replaced)),
+        assumptions=(*plan.assumptions, *verdicts.pool_assumptions(hardware, pools, replaced)),
     )
 
 

@@ -7,14 +7,8 @@ from fractions import Fraction
 from ndforge.catalogue.mig import aks
 from ndforge.catalogue.mig.layouts import place
 from ndforge.catalogue.mig.sizes import MigSize
+from ndforge.plan.partitions import packing
 from ndforge.plan.partitions.choice import SizedPool, total_nodes
-from ndforge.plan.partitions.packing import (
-    NodeCapacity,
-    by_profile,
-    nodes_for_slices,
-    running,
-    shortage,
-)
 from ndforge.plan.partitions.results import Alternative, GpuInstance, PlannedPool, Slices
 
 
@@ -24,7 +18,7 @@ class PoolHardware:
 
     size: MigSize
     max_pods: int
-    node: NodeCapacity | None
+    node: packing.NodeCapacity | None
 
     def usd(self, nodes: int, hours: int = 1) -> float | None:
         price = self.size.usd_per_hour
@@ -69,8 +63,8 @@ class PoolHardware:
     def slices(self, sized: SizedPool) -> Iterator[Slices]:
         if self.node is None:
             return
-        wanted = by_profile(sized.demand)
-        served = running(self.node, sized.layout, sized.nodes, sized.demand)
+        wanted = packing.by_profile(sized.demand)
+        served = packing.running(self.node, sized.layout, sized.nodes, sized.demand)
         for profile in sorted({*wanted, *sized.layout}):
             offered = sized.layout.count(profile) * self.node.gpus * sized.nodes
             yield Slices(
@@ -87,6 +81,6 @@ class PoolHardware:
         demand = [pods for pods in sized.demand if pods.profile in sized.layout]
         if self.node is None or not demand or sized.nodes == 1:
             return None
-        if nodes_for_slices(self.node, sized.layout, demand) >= sized.nodes:
+        if packing.nodes_for_slices(self.node, sized.layout, demand) >= sized.nodes:
             return "slices"
-        return shortage(self.node, sized.nodes - 1, demand)
+        return packing.shortage(self.node, sized.nodes - 1, demand)

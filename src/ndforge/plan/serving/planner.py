@@ -7,8 +7,7 @@ from ndforge import catalogue
 from ndforge.plan import amounts, hardware, prices
 from ndforge.plan.amounts import HOURS_A_MONTH, Amount
 from ndforge.plan.answer import Answer
-from ndforge.plan.model_warnings import estimate_warning
-from ndforge.plan.models.model import BYTES_PER_VALUE, Model, precision_named
+from ndforge.plan.models.model import BYTES_PER_VALUE, precision_named
 from ndforge.plan.models.sources import ModelLike, load_model
 from ndforge.plan.serving import verdicts
 from ndforge.plan.serving.replicas import ServingRequest, SizeOption, option
@@ -62,16 +61,15 @@ def serve(
     Without `precision`, all three are compared and the model's own is recommended.
     """
     found, sizes = load_model(model), hardware.sizes_named(size)
+    any_degree = str(tensor_parallel).lower() == "auto"
     load = ServingRequest(
         model=found,
         precision=precision_named("precision", found.precision if precision is None else precision),
         kv_precision=precision_named("kv_precision", kv_precision),
-        context=_context(found, context),
+        context=amounts.length.optional("context", context) or found.context or _USUAL_CONTEXT,
         sequences=amounts.count("sequences", sequences, most="100M"),
         per_replica=amounts.count("per_replica", per_replica, most="1M"),
-        tensor_parallel=None
-        if str(tensor_parallel).lower() == "auto"
-        else found.split_named(tensor_parallel),
+        tensor_parallel=None if any_degree else found.split_named(tensor_parallel),
         memory=hardware.Memory.read(gpu_memory, reserve),
         price=prices.own_price(hourly_price, sizes),
     )
@@ -96,16 +94,12 @@ def serve(
         options=tuple(option(replace(load, precision=p), s) for p in compared for s in sizes),
         findings=(
             verdicts.fit(load, sizes, best),
-            *estimate_warning("serve-estimate", found, found.cache_caveat),
+            *found.estimate_warning("serve-estimate", found.cache_caveat),
             *verdicts.cautions(load, best),
         ),
         assumptions=_assumptions(load, context_given=context is not None),
         estimates=(*estimates, *_FROM_BOTH) if estimates else (),
     )
-
-
-def _context(model: Model, given: Amount | None) -> int:
-    return model.context or _USUAL_CONTEXT if given is None else amounts.length("context", given)
 
 
 def _assumptions(load: ServingRequest, *, context_given: bool) -> tuple[str, ...]:

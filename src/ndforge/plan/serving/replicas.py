@@ -28,7 +28,7 @@ class ServingRequest:
         return self.model.parameters * BYTES_PER_VALUE[self.precision]
 
     def kv(self, tokens: int, tensor_parallel: int = 1) -> Fraction:
-        """The bytes of one sequence, on each GPU."""
+        """The bytes that one sequence's KV cache takes on each GPU."""
         return self.model.kv_values(tokens, tensor_parallel) * BYTES_PER_VALUE[self.kv_precision]
 
     def degrees(self, size: Size) -> list[int]:
@@ -95,8 +95,7 @@ def _split(load: ServingRequest, size: Size, degree: int) -> Split:
     holds = max(room // sequence, 0)
     replicas = ceil(Fraction(load.sequences, holds)) if holds >= load.per_replica else None
     held = max(ceil(Fraction(load.sequences, replicas)) if replicas else 0, load.per_replica)
-    # A replica stays inside one VM, or one rack.
-    unit = size.rack_nodes or 1
+    unit = size.domain_nodes  # A replica stays inside one VM, or one rack.
     return Split(
         tensor_parallel=degree,
         weights_bytes_per_gpu=ceil(load.weights / degree),

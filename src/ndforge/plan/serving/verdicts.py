@@ -1,4 +1,4 @@
-"""What to say of the recommended option, or of there being none."""
+"""The findings of `serve`: on the recommended size, or on why there is none."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,6 @@ from math import ceil, inf
 from ndforge import catalogue, words
 from ndforge.catalogue import Size
 from ndforge.plan import hardware
-from ndforge.plan.model_warnings import context_warning
 from ndforge.plan.models.model import BYTES_PER_VALUE
 from ndforge.plan.serving.replicas import ServingRequest, SizeOption, option
 from ndforge_node.findings import Finding, Status
@@ -21,61 +20,43 @@ def cheapest(load: ServingRequest, sizes: Sequence[Size]) -> SizeOption | None:
 
 
 def fit(load: ServingRequest, sizes: Sequence[Size], best: SizeOption | None) -> Finding:
-    wanted = f"{words.counted(load.per_replica, 'sequence')} of {load.context:,} tokens"
-    if not any(map(load.degrees, sizes)):
-        domain = max(size.nvlink_domain for size in sizes)
-        message = f"{load.tensor_parallel} GPUs are more than an NVLink domain of {domain}"
-        return Finding(
-            "serve-fit", Status.FAIL, load.model.name, message, "leave out --tensor-parallel"
-        )
-    if best is None or best.split is None:
+    def sequences(count: int) -> str:
+        return f"{words.counted(count, 'sequence')} of {load.context:,} tokens"
+
+    if best and best.split:
+        gpus, held = best.split.tensor_parallel, sequences(best.split.sequences_per_replica)
+        message = f"a replica on {words.counted(gpus, 'GPU')} holds the weights and {held}"
+        return Finding("serve-fit", Status.PASS, best.size, message)
+    if any(map(load.degrees, sizes)):
         need = load.weights + load.per_replica * load.kv(load.context)
         where = sizes[0].name if len(sizes) == 1 else "any of these sizes"
-        return Finding(
-            "serve-fit",
-            Status.FAIL,
-            load.model.name,
-            f"{load.precision} weights and {wanted} take {words.size(need)}, and no replica on "
-            f"{where} holds that",
-            "; or ".join(_changes_that_fit(load, sizes)) or "choose a smaller model",
+        message = (
+            f"{load.precision} weights and {sequences(load.per_replica)} take {words.size(need)}, "
+            f"and no replica on {where} holds that"
         )
-    split = best.split
-    return Finding(
-        "serve-fit",
-        Status.PASS,
-        best.size,
-        f"a replica on {words.counted(split.tensor_parallel, 'GPU')} holds the weights and "
-        f"{words.counted(split.sequences_per_replica, 'sequence')} of {load.context:,} tokens",
-    )
+        fix = "; or ".join(_changes_that_fit(load, sizes)) or "choose a smaller model"
+    else:
+        domain = max(size.nvlink_domain for size in sizes)
+        message = f"{load.tensor_parallel} GPUs are more than an NVLink domain of {domain}"
+        fix = "leave out --tensor-parallel"
+    return Finding("serve-fit", Status.FAIL, load.model.name, message, fix)
 
 
 def cautions(load: ServingRequest, best: SizeOption | None) -> Iterator[Finding]:
-    model = load.model
-    lowered = [
-        what
-        for what, used, own in (
-            ("the weights", load.precision, model.precision),
-            ("the KV cache", load.kv_precision, "16-bit"),
-        )
-        if BYTES_PER_VALUE[used] < BYTES_PER_VALUE[own]
-    ]
+    lowered = []
+    if load.precision in _below(load.model.precision):
+        lowered.append("the weights")
+    if load.kv_precision in _below("16-bit"):
+        lowered.append("the KV cache")
     if lowered:
-        yield Finding(
-            "serve-quantised",
-            Status.WARN,
-            model.name,
-            f"quantising {' and '.join(lowered)} can change its answers",
-            "check the quality on your own task first",
-        )
-    yield from context_warning("serve-context", model, load.context)
+        message = f"quantising {' and '.join(lowered)} can change its answers"
+        fix = "check the quality on your own task first"
+        yield Finding("serve-quantised", Status.WARN, load.model.name, message, fix)
+    yield from load.model.context_warning("serve-context", load.context)
     if best and load.precision == "fp8" and catalogue.lookup(best.size).gpu == "A100":
-        yield Finding(
-            "serve-fp8",
-            Status.WARN,
-            best.size,
-            "the A100 has no FP8 arithmetic: FP8 saves its memory, and not its time",
-            "use a runtime with weight-only FP8 kernels, or a newer GPU",
-        )
+        message = "the A100 has no FP8 arithmetic: FP8 saves its memory, and not its time"
+        fix = "use a runtime with weight-only FP8 kernels, or a newer GPU"
+        yield Finding("serve-fp8", Status.WARN, best.size, message, fix)
 
 
 def _changes_that_fit(load: ServingRequest, sizes: Sequence[Size]) -> Iterator[str]:
@@ -102,7 +83,7 @@ def _below(precision: str) -> Iterable[str]:
 
 
 def _pipeline(load: ServingRequest, sizes: Sequence[Size]) -> Iterator[str]:
-    """Each stage holds a share of the layers, and so of the weights and of the cache."""
+    """Suggest the cheapest pipeline. Each stage holds its layers' share of weights and cache."""
     ways = []
     for size in hardware.advisable(sizes):
         if size.rdma and load.degrees(size):

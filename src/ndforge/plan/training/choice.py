@@ -1,4 +1,4 @@
-"""Choosing among clusters, and the changes that are tried before they are advised."""
+"""Choose among clusters, and find changes to advise. Each change is tried out first."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -43,32 +43,30 @@ def is_late(request: TrainingRequest, cluster: ClusterOption) -> bool:
 
 def changes_that_fit(request: TrainingRequest, sizes: Sequence[Size]) -> Iterator[str]:
     """Suggest each change that makes the job fit, or else all of them together."""
-    job = request.job
     wider = replace(request, any_tensor_parallel=True, any_pipeline=True)
     changes = {
         "leave out --nodes": replace(request, nodes=None),
-        "--zero 3": replace(request, job=replace(job, zero=3)),
-        "--recompute": replace(request, job=replace(job, recompute=True)),
-        "--micro-batch 1": replace(request, job=replace(job, micro_batch=1)),
+        "--zero 3": replace(request, zero=3),
+        "--recompute": replace(request, recompute=True),
+        "--micro-batch 1": replace(request, micro_batch=1),
         "--tensor-parallel auto --pipeline auto": wider,
     }
-    ways = [
-        _way(change, changed, sizes) for change, changed in changes.items() if changed != request
-    ]
+    ways = [_way(flags, changed, sizes) for flags, changed in changes.items() if changed != request]
     if request.deadline and not request.nodes:
         ways += [_soonest(request, sizes)]
     if len(sizes) < len(catalogue.SIZES):
         ways.append(_way("another size", replace(request, price=None), [*catalogue.SIZES.values()]))
     if not any(ways):
-        leanest = replace(job, zero=3, recompute=True, micro_batch=1)
+        leanest = replace(wider, zero=3, recompute=True, micro_batch=1, nodes=None)
         everything = "--zero 3 --recompute --micro-batch 1 --tensor-parallel auto --pipeline auto"
         if request.nodes:
             everything += " and no --nodes"
-        ways = [_way(everything, replace(wider, job=leanest, nodes=None), sizes)]
+        ways = [_way(everything, leanest, sizes)]
     yield from filter(None, ways)
 
 
 def _way(change: str, request: TrainingRequest, sizes: Sequence[Size]) -> str:
+    """Describe the change with the cluster that it leads to, or return "" if it does not help."""
     found = cheapest(request, sizes)
     if found is None or found.nodes > placement.RAISED_NODE_LIMIT:
         return ""
@@ -76,7 +74,7 @@ def _way(change: str, request: TrainingRequest, sizes: Sequence[Size]) -> str:
 
 
 def _soonest(request: TrainingRequest, sizes: Sequence[Size]) -> str:
-    """The deadline that the largest cluster can meet."""
+    """Suggest the earliest deadline that the largest cluster can meet."""
     largest = (
         best_cluster(replace(request, nodes=_most_nodes(request, size)), size)
         for size in hardware.advisable(sizes)
@@ -89,7 +87,7 @@ def _soonest(request: TrainingRequest, sizes: Sequence[Size]) -> str:
 
 
 def _most_nodes(request: TrainingRequest, size: Size) -> int:
-    step = request.job.node_step(size)
+    step = request.node_step(size)
     return max(placement.RAISED_NODE_LIMIT // step, 1) * step if size.rdma else 1
 
 
@@ -104,22 +102,17 @@ def how_to_meet_deadline(request: TrainingRequest, size: Size) -> str:
 
 def ways_to_spare_the_fabric(request: TrainingRequest, best: ClusterOption) -> Iterator[str]:
     """Suggest changes that compute more between exchanges, so that the fabric keeps up."""
-    job, pace, size = request.job, request.pace, catalogue.lookup(best.size)
     longer = best.required_gbs / (best.sustained_gbs or inf)
-    micro_batch, batch = ceil(job.micro_batch * longer), ceil(best.batch_tokens * longer)
+    micro_batch, batch = ceil(request.micro_batch * longer), ceil(best.batch_tokens * longer)
     large = max(batch, _USUAL_BATCH)
     changes = {
-        f"--batch-tokens {batch}": replace(request, pace=replace(pace, batch_tokens=batch)),
-        f"--micro-batch {micro_batch}": replace(request, job=replace(job, micro_batch=micro_batch)),
+        f"--batch-tokens {batch}": replace(request, batch_tokens=batch),
+        f"--micro-batch {micro_batch}": replace(request, micro_batch=micro_batch),
         f"--zero 1 --tensor-parallel auto --pipeline auto --batch-tokens {large}": replace(
-            request,
-            job=replace(job, zero=1),
-            pace=replace(pace, batch_tokens=large),
-            any_tensor_parallel=True,
-            any_pipeline=True,
+            request, zero=1, any_tensor_parallel=True, any_pipeline=True, batch_tokens=large
         ),
     }
     for change, changed in changes.items():
-        found = best_cluster(changed, size)
+        found = best_cluster(changed, catalogue.lookup(best.size))
         if found and found.fabric_carries and found.nodes <= max(best.nodes, placement.NODE_LIMIT):
             yield f"{change} ({found.nodes} x {found.size})"

@@ -1,24 +1,29 @@
 """One job on one size: its layout, nodes, quota, pace and cost."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import ceil
+from typing import NamedTuple
 
 from ndforge.catalogue import Size
 from ndforge.catalogue.units import GB
 from ndforge.plan import prices, ring
 from ndforge.plan.training.layout import TrainingJob
-from ndforge.plan.training.pace import Pace, nic_rate
 
 MOST_NODES = 100_000
 _MOST_STAGES = 64
+# Enough to keep a pipeline's stages busy four fifths of the time.
+_MICRO_BATCHES_PER_STAGE = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingRequest:
-    job: TrainingJob
-    pace: Pace
+class TrainingRequest(TrainingJob):
+    """A job, with how fast it runs and what the user asks of its cluster."""
+
+    batch_tokens: int | None
+    tokens_per_gpu_second: Fraction | None  # if measured
+    utilisation: Fraction
+    comm_share: Fraction
     nodes: int | None
     any_tensor_parallel: bool
     any_pipeline: bool
@@ -54,47 +59,88 @@ class ClusterOption:
     total_usd: float | None
 
 
+class _Step(NamedTuple):
+    micro_batches: int  # of each replica
+    tokens: int
+    nic_bytes: Fraction
+    compute_seconds: Fraction
+    seconds: Fraction
+
+
 def best_cluster(request: TrainingRequest, size: Size) -> ClusterOption | None:
-    """The fewest nodes, and among equals the simplest layout."""
-    counts = ((_nodes(request, job, size), job) for job in _layouts(request, size))
-    fitting = [(nodes, job) for nodes, job in counts if nodes]
-    if not fitting:
-        return None
-    nodes, job = min(fitting, key=lambda pair: pair[0])
-    return _cluster(request, job, size, nodes)
+    """Find the layout that takes the fewest nodes, and among equals the simplest."""
+    model = request.model
+    powers = [2**power for power in range(min(model.layers, _MOST_STAGES).bit_length())]
+    degrees = model.splits(size.nvlink_domain)
+    layouts = (
+        replace(request, tensor_parallel=degree, pipeline=stages)
+        for stages in (powers if request.any_pipeline else [request.pipeline])
+        for degree in (degrees if request.any_tensor_parallel else [request.tensor_parallel])
+    )
+    fitting = {job: nodes for job in layouts if (nodes := _nodes(job, size))}
+    job = min(fitting, key=lambda job: fitting[job], default=None)
+    return _cluster(job, size, fitting[job]) if job else None
 
 
-def _layouts(request: TrainingRequest, size: Size) -> Iterator[TrainingJob]:
-    job = request.job
-    powers = (2**power for power in range(min(job.model.layers, _MOST_STAGES).bit_length()))
-    degrees = job.model.splits(size.nvlink_domain)
-    for stages in powers if request.any_pipeline else [job.pipeline]:
-        for degree in degrees if request.any_tensor_parallel else [job.tensor_parallel]:
-            yield replace(job, tensor_parallel=degree, pipeline=stages)
-
-
-def _nodes(request: TrainingRequest, job: TrainingJob, size: Size) -> int | None:
-    nodes = request.nodes or job.fewest_nodes(size)
-    if nodes and request.tokens and request.deadline and not request.nodes:
-        needed, step = request.tokens / request.deadline, job.node_step(size)
+def _nodes(job: TrainingRequest, size: Size) -> int | None:
+    nodes = job.nodes or job.fewest_nodes(size)
+    if nodes and job.tokens and job.deadline and not job.nodes:
+        multiple = job.node_step(size)
         # A node gets no faster as more join, so scaling up by the shortfall never overshoots.
         while job.can_run(size, nodes) and nodes <= MOST_NODES:
-            shortfall = needed / request.pace.throughput(job, size, nodes)
+            step = _step(job, size, nodes)
+            shortfall = step.seconds * job.tokens / step.tokens / job.deadline
             if shortfall <= 1:
                 break
-            nodes = ceil(nodes * shortfall / step) * step
+            nodes = ceil(nodes * shortfall / multiple) * multiple
     return nodes if nodes and nodes <= MOST_NODES and job.fits(size, nodes) else None
 
 
-def _cluster(request: TrainingRequest, job: TrainingJob, size: Size, nodes: int) -> ClusterOption:
-    pace, ranks = request.pace, job.data_parallel(size, nodes)
-    throughput = pace.throughput(job, size, nodes)
-    traffic = pace.bytes_per_nic(job, size, nodes)
-    busy = pace.compute_seconds(job, size, nodes)
-    required = ring.required(traffic, step_seconds=busy, share=pace.comm_share)
-    sustained = nic_rate(size) if size.rdma else None
-    price = prices.hourly(size, nodes, request.price)
-    duration = float(request.tokens / throughput) if request.tokens else None
+def _step(job: TrainingRequest, size: Size, nodes: int) -> _Step:
+    tokens_at_once = job.data_parallel(size, nodes) * job.micro_batch * job.sequence
+    if job.batch_tokens:
+        micro_batches = ceil(Fraction(job.batch_tokens, tokens_at_once))
+    else:
+        micro_batches = _MICRO_BATCHES_PER_STAGE * job.pipeline if job.pipeline > 1 else 1
+    layout = ring.JobLayout(
+        gpus=nodes * size.gpus,
+        tensor=job.tensor_parallel,
+        pipeline=job.pipeline,
+        zero=job.zero,
+        micro_batches=micro_batches,
+        domain_gpus=size.domain_nodes * size.gpus,
+        domain_nics=size.domain_nodes * size.ib_ports,
+    )
+    tokens = micro_batches * tokens_at_once
+    speed = job.tokens_per_gpu_second or _estimated_gpu_speed(job, size, micro_batches)
+    compute = tokens / (layout.gpus * speed)
+    sent = layout.nic_bytes(job.model.parameters * ring.VALUE_BYTES)
+    # The exchange may overlap with the arithmetic, so the slower of the two sets the pace.
+    seconds = max(compute, sent / _nic_rate(size)) if sent else compute
+    return _Step(micro_batches, tokens, sent, compute, seconds)
+
+
+def _estimated_gpu_speed(job: TrainingRequest, size: Size, micro_batches: int) -> Fraction:
+    """The tokens that one GPU trains on in a second."""
+    model = job.model
+    # A forward pass: two operations a weight, and causal attention over half the sequence.
+    forward = 2 * model.active_parameters + 2 * model.layers * model.hidden * job.sequence
+    passes = 4 if job.recompute else 3
+    busy = Fraction(micro_batches, micro_batches + job.pipeline - 1)
+    return busy * job.utilisation * size.gpu_tflops * 10**12 / (passes * forward)
+
+
+def _nic_rate(size: Size) -> Fraction:
+    """Bytes a second that collectives get from one NIC of a size with InfiniBand."""
+    return ring.sustained(size.ib_gbps) * (ring.RCCL_SHARE if size.collectives == "RCCL" else 1)
+
+
+def _cluster(job: TrainingRequest, size: Size, nodes: int) -> ClusterOption:
+    step, ranks = _step(job, size, nodes), job.data_parallel(size, nodes)
+    required = ring.required(step.nic_bytes, step.compute_seconds, job.comm_share)
+    sustained = _nic_rate(size) if size.rdma else None
+    price = prices.hourly(size, nodes, job.price)
+    duration = float(step.seconds * job.tokens / step.tokens) if job.tokens else None
     return ClusterOption(
         size=size.name,
         nodes=nodes,
@@ -108,11 +154,11 @@ def _cluster(request: TrainingRequest, job: TrainingJob, size: Size, nodes: int)
         reserve_bytes=round(job.memory.total(size) * job.memory.reserve),
         quota_family=size.family,
         quota_vcpus=nodes * size.vcpus,
-        batch_tokens=pace.batch(job, ranks),
-        micro_batches=pace.micro_batches(job, ranks),
-        step_seconds=float(pace.step_seconds(job, size, nodes)),
-        tokens_per_second=float(throughput),
-        bytes_per_nic=ceil(traffic),
+        batch_tokens=step.tokens,
+        micro_batches=step.micro_batches,
+        step_seconds=float(step.seconds),
+        tokens_per_second=float(step.tokens / step.seconds),
+        bytes_per_nic=ceil(step.nic_bytes),
         required_gbs=float(required / GB),
         sustained_gbs=float(sustained / GB) if sustained else None,
         fabric_carries=required <= (sustained or 0),

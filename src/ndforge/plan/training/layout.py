@@ -5,7 +5,6 @@ from fractions import Fraction
 from math import ceil, lcm
 
 from ndforge.catalogue import Size
-from ndforge.plan import hardware
 from ndforge.plan.hardware import Memory
 from ndforge.plan.models.model import Model
 
@@ -35,7 +34,7 @@ class TrainingJob:
 
     @property
     def parameters_per_gpu(self) -> Fraction:
-        """Of the fullest stage, as a stage holds whole layers."""
+        """Count those of the fullest pipeline stage, as a stage holds whole layers."""
         layers = self.model.layers
         stage = Fraction(ceil(Fraction(layers, self.pipeline)), layers)
         return stage * self.model.parameters / self.tensor_parallel
@@ -46,7 +45,7 @@ class TrainingJob:
 
     @property
     def unsharded_state(self) -> Fraction:
-        """What each GPU keeps, however many there are."""
+        """The bytes that each GPU keeps, however many GPUs there are."""
         return STATE_BYTES * self.parameters_per_gpu - self.sharded_state
 
     def state(self, data_parallel: int) -> Fraction:
@@ -54,7 +53,7 @@ class TrainingJob:
 
     @property
     def activations(self) -> Fraction:
-        """A pipeline does not lessen them: its first stage holds a micro-batch for each stage."""
+        """Bytes on each GPU. Pipelining saves none: stage one holds a micro-batch per stage."""
         layers = self.model.layers
         kept = _INPUT_BYTES * layers + _LAYER_BYTES if self.recompute else _LAYER_BYTES * layers
         units = self.sequence * self.micro_batch * self.model.hidden
@@ -65,8 +64,7 @@ class TrainingJob:
 
     def node_step(self, size: Size) -> int:
         """The node count is a multiple of this: whole replicas, on whole nodes or racks."""
-        gpus = size.gpus * hardware.whole_racks(size, 1)
-        return lcm(gpus, self.replica_gpus) // size.gpus
+        return lcm(size.gpus * size.domain_nodes, self.replica_gpus) // size.gpus
 
     def can_run(self, size: Size, nodes: int) -> bool:
         """Whether the layout maps onto the nodes, memory aside."""

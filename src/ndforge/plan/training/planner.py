@@ -9,13 +9,11 @@ from ndforge.errors import ArgumentError
 from ndforge.plan import amounts, hardware, prices
 from ndforge.plan.amounts import Amount
 from ndforge.plan.answer import Answer
-from ndforge.plan.model_warnings import context_warning, estimate_warning
 from ndforge.plan.models.model import Model
 from ndforge.plan.models.sources import ModelLike, load_model
 from ndforge.plan.training import choice, verdicts
 from ndforge.plan.training.clusters import MOST_NODES, ClusterOption, TrainingRequest, best_cluster
 from ndforge.plan.training.layout import SHARDED_BYTES, STATE_BYTES, TrainingJob
-from ndforge.plan.training.pace import Pace
 
 _USUAL_SEQUENCE = 4096
 _ESTIMATES = (
@@ -88,35 +86,27 @@ def train(
     if deadline is not None and tokens is None:
         raise ArgumentError("deadline", deadline, "the run has no length", fix="give --tokens too")
     usual = min(found.context or _USUAL_SEQUENCE, _USUAL_SEQUENCE)
-    measured = tokens_per_gpu_second
+    any_degree, any_stages = _is(tensor_parallel, "auto"), _is(pipeline, "auto")
     request = TrainingRequest(
-        job=TrainingJob(
-            model=found,
-            sequence=amounts.length("sequence", usual if sequence is None else sequence),
-            micro_batch=amounts.count("micro_batch", micro_batch, most="1M"),
-            recompute=recompute,
-            zero=3 if _is(zero, "fsdp") else amounts.count("zero", zero, most=3, zero=True),
-            tensor_parallel=1
-            if _is(tensor_parallel, "auto")
-            else found.split_named(tensor_parallel),
-            pipeline=1 if _is(pipeline, "auto") else _stages(found, pipeline),
-            memory=hardware.Memory.read(gpu_memory, reserve),
+        model=found,
+        sequence=amounts.length("sequence", usual if sequence is None else sequence),
+        micro_batch=amounts.count("micro_batch", micro_batch, most="1M"),
+        recompute=recompute,
+        zero=3 if _is(zero, "fsdp") else amounts.count("zero", zero, most=3, zero=True),
+        tensor_parallel=1 if any_degree else found.split_named(tensor_parallel),
+        pipeline=1 if any_stages else _stages(found, pipeline),
+        memory=hardware.Memory.read(gpu_memory, reserve),
+        batch_tokens=amounts.length.optional("batch_tokens", batch_tokens),
+        tokens_per_gpu_second=amounts.number.optional(
+            "tokens_per_gpu_second", tokens_per_gpu_second, most="100M"
         ),
-        pace=Pace(
-            batch_tokens=None
-            if batch_tokens is None
-            else amounts.length("batch_tokens", batch_tokens),
-            tokens_per_second=None
-            if measured is None
-            else amounts.number("tokens_per_gpu_second", measured, most="100M"),
-            utilisation=amounts.share("utilisation", utilisation),
-            comm_share=amounts.share("share", share),
-        ),
-        nodes=None if nodes is None else amounts.count("nodes", nodes, most=MOST_NODES),
-        any_tensor_parallel=_is(tensor_parallel, "auto"),
-        any_pipeline=_is(pipeline, "auto"),
-        tokens=None if tokens is None else amounts.count("tokens", tokens, most="10000T"),
-        deadline=None if deadline is None else amounts.seconds("deadline", deadline),
+        utilisation=amounts.share("utilisation", utilisation),
+        comm_share=amounts.share("share", share),
+        nodes=amounts.count.optional("nodes", nodes, most=MOST_NODES),
+        any_tensor_parallel=any_degree,
+        any_pipeline=any_stages,
+        tokens=amounts.count.optional("tokens", tokens, most="10000T"),
+        deadline=amounts.seconds.optional("deadline", deadline),
         price=prices.own_price(hourly_price, sizes),
     )
     clusters = {each.name: best_cluster(request, each) for each in sizes}
@@ -125,18 +115,18 @@ def train(
         model=found.name,
         parameters=found.parameters,
         state_bytes=STATE_BYTES * found.parameters,
-        zero=request.job.zero,
-        sequence_tokens=request.job.sequence,
+        zero=request.zero,
+        sequence_tokens=request.sequence,
         recommended=best,
         implies=tuple(hardware.implications(catalogue.lookup(best.size))) if best else (),
-        stages=tuple(_zero_stages(request.job, best)) if best else (),
+        stages=tuple(_zero_stages(request, best)) if best else (),
         leaner=best and _leaner(request, best),
         options=tuple(filter(None, clusters.values())),
         unfit=tuple(name for name, cluster in clusters.items() if cluster is None),
         findings=(
             *verdicts.judge(request, sizes, best),
-            *estimate_warning("train-estimate", found, found.shape_caveat),
-            *context_warning("train-context", found, request.job.sequence),
+            *found.estimate_warning("train-estimate", found.shape_caveat),
+            *found.context_warning("train-context", request.sequence),
         ),
         assumptions=tuple(_assumptions(request)),
         estimates=(*_FROM_PARAMETERS, *_ESTIMATES) if found.parameters_caveat else _ESTIMATES,
@@ -172,8 +162,7 @@ def _leaner(request: TrainingRequest, best: ClusterOption) -> ClusterOption | No
     return other if other and other.nodes < best.nodes else None
 
 
-def _assumptions(request: TrainingRequest) -> Iterator[str]:
-    job, pace = request.job, request.pace
+def _assumptions(job: TrainingRequest) -> Iterator[str]:
     yield (
         f"All weights are trained, with mixed-precision Adam: {STATE_BYTES} bytes a parameter. "
         "Gathered layers, logits and buffers come out of the reserve."
@@ -185,14 +174,14 @@ def _assumptions(request: TrainingRequest) -> Iterator[str]:
     )
     yield "The node count, and the quota and price with it, rest on the estimates."
     yield job.memory.assumption
-    if pace.tokens_per_second:
-        yield f"Each GPU trains on {words.figure(pace.tokens_per_second)} tokens a second."
+    if job.tokens_per_gpu_second:
+        yield f"Each GPU trains on {words.figure(job.tokens_per_gpu_second)} tokens a second."
     else:
-        yield f"GPUs reach {words.percent(pace.utilisation)} of their dense 16-bit peak."
+        yield f"GPUs reach {words.percent(job.utilisation)} of their dense 16-bit peak."
     yield (
-        f"The gradient exchange may take {words.percent(pace.comm_share)} of a step, with a "
+        f"The gradient exchange may take {words.percent(job.comm_share)} of a step, with a "
         "quarter to spare, and slows the step only once it outlasts it. "
         "ZeRO-2 and 3 repeat it for every micro-batch. Traffic between pipeline stages or "
         "experts is not counted."
     )
-    yield prices.price_assumption(request.price)
+    yield prices.price_assumption(job.price)
