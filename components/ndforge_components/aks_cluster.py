@@ -3,7 +3,7 @@
 import shlex
 
 import pulumi
-from pulumi_azure_native import containerservice, resources
+from pulumi_azure_native import containerservice
 
 from ndforge.aks.preflight import SYSTEM_NODES
 from ndforge.changes.aks_guard import SYSTEM_POOL, Situation
@@ -31,20 +31,9 @@ class AksCluster(Component):
 
     def _create(self, name: str, now: Situation) -> "containerservice.ManagedCluster":
         spec, system = now.spec, now.live.get(SYSTEM_POOL)
-        group: pulumi.Input[str] = self.resource_group
-        if not spec.resource_group:
-            group = resources.ResourceGroup(
-                f"{name}-group",
-                resource_group_name=self.resource_group,
-                location=spec.region,
-                tags=self.tags,
-                opts=self.child(protect=True, ignore_changes=["location"]),
-            ).name
         return containerservice.ManagedCluster(
             f"{name}-aks",
             resource_name_=self.cluster_name,
-            resource_group_name=group,
-            location=spec.region,
             dns_prefix=self.cluster_name,
             # AKS's own choice can pass the 80 characters that it allows.
             node_resource_group=f"{self.cluster_name}-aks-nodes",
@@ -67,6 +56,5 @@ class AksCluster(Component):
                     "count": system.nodes if system else SYSTEM_NODES,
                 }
             ],
-            tags=self.tags,
-            opts=self.child(protect=True),
+            **self.child_in(self._cluster_group(name, spec.resource_group), protect=True),
         )

@@ -9,7 +9,6 @@ from pulumi_azure_native import containerservice, resources
 from pydantic.alias_generators import to_snake
 
 from ndforge.aks import preflight
-from ndforge.arm.client import ArmClient
 from ndforge.changes.aks_guard import LivePool, Situation, judge_changes, judge_subscription
 from ndforge.changes.aks_request import (
     INSIDE,
@@ -19,7 +18,6 @@ from ndforge.changes.aks_request import (
     template,
 )
 from ndforge.errors import InputError
-from ndforge.preflight.gather import DEADLINE_SECONDS
 from ndforge.preflight.stack import blocking
 from ndforge.spec.aks import AksSpec
 from ndforge_components.base import Component, failures, names_for, plain_errors, refuse, warn
@@ -134,7 +132,7 @@ def survey(name: str, spec: AksSpec, opts: pulumi.ResourceOptions | None) -> Sit
     changes = list(judge_changes(now))
     findings = []
     if spec.preflight != "off" and not failures(changes):
-        azure = ArmClient(provider.login(), seconds=DEADLINE_SECONDS)
+        azure = provider.arm_client()
         now, carriers = preflight.choose_carriers(now, azure)
         findings = [*preflight.judge_azure(now, azure), *carriers]
     stops = blocking(findings, preflight.plan_for(now)) if spec.preflight == "enforce" else []

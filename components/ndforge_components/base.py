@@ -1,11 +1,12 @@
 """What all components share: their names, tags and way of refusing."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import pulumi
+from pulumi_azure_native import resources
 
 from ndforge import naming, placement
 from ndforge.errors import NdforgeError
@@ -26,9 +27,27 @@ class Component(pulumi.ComponentResource):
         super().__init__(f"ndforge:index:{kind}", name, None, opts)
         self.names = names_for(name, spec)
         self.tags = spec.tags | {placement.CLUSTER_TAG: self.names.cluster}
+        self._region = spec.region
 
     def child(self, **options: Any) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, **options)
+
+    def child_in(
+        self, group: pulumi.Input[str], more_tags: Mapping[str, str] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """The arguments of a child that lies in a resource group, with our region and tags."""
+        return {
+            "resource_group_name": group,
+            "location": self._region,
+            "tags": {**self.tags, **(more_tags or {})},
+            "opts": self.child(**options),
+        }
+
+    def _cluster_group(self, name: str, brought: str | None) -> pulumi.Input[str]:
+        """The name of the user's resource group, or else of a new one."""
+        # Deleting a group deletes all that is in it, protected or not.
+        group = self.child_in(self.names.resource_group, protect=True, ignore_changes=["location"])
+        return brought or resources.ResourceGroup(f"{name}-group", **group).name
 
 
 @contextmanager

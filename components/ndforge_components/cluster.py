@@ -1,29 +1,26 @@
 """The whole cluster: preflight, then every other component, joined."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import pulumi
-from pulumi_azure_native import resources
 
 from ndforge import naming
-from ndforge.arm.client import ArmClient
 from ndforge.arm.ids import ResourceId
 from ndforge.machine import payload
 from ndforge.naming import CHECKPOINTS, DATA
 from ndforge.preflight import notes, stack
 from ndforge.preflight.cost import cost_of
-from ndforge.preflight.gather import DEADLINE_SECONDS
 from ndforge.spec import ClusterSpec
 from ndforge_components.base import Component, failures, names_for, plain_errors, refuse, warn
 from ndforge_components.head import HeadNode
 from ndforge_components.home import Home
 from ndforge_components.identity import BlobRole, Identity
 from ndforge_components.live import Provider
-from ndforge_components.munge import munge_key
 from ndforge_components.network import Network
 from ndforge_components.pool import GpuPool
 from ndforge_components.storage import Storage, container_url
 from ndforge_components.storage_endpoint import StorageEndpoint
+from ndforge_components.vm import munge_key
 from ndforge_node.findings import Status, worst
 
 
@@ -38,7 +35,7 @@ class Cluster(Component):
             _preflight(spec, names_for(name, spec), Provider(opts))
         super().__init__("Cluster", name, spec, opts)
 
-        self.resource_group = group = self._resource_group(name, spec)
+        self.resource_group = group = self._cluster_group(name, spec.resource_group)
         self.network = None
         if not spec.subnet_id:
             self.network = Network(name, spec, resource_group=group, opts=self.child())
@@ -56,7 +53,6 @@ class Cluster(Component):
             endpoint = self._endpoint(f"{name}-home", spec, subnet_id, self.home.account_id, "file")
             storage_ready.append(endpoint)
             home_share = self.home.export(endpoint.address_without_dns)
-        key = munge_key(name, self.child()) if spec.runs_slurm else None
 
         environment: dict[str, pulumi.Input[str]] = {
             "NDFORGE_CLUSTER": self.names.cluster,
@@ -67,45 +63,21 @@ class Cluster(Component):
             "AZCOPY_MSI_CLIENT_ID": self.identity.client_id,
             "AZURE_CLIENT_ID": self.identity.client_id,
         }
+        shared: dict[str, Any] = {
+            "resource_group": group,
+            "subnet_id": subnet_id,
+            "identity_id": self.identity.identity_id,
+            "environment": environment,
+            "home_share": home_share,
+            "munge_key": munge_key(name, self.child()) if spec.runs_slurm else None,
+        }
         # Roles and DNS take minutes to spread, so they come before the machines that need them.
-        self.head = HeadNode(
-            name,
-            spec,
-            resource_group=group,
-            subnet_id=subnet_id,
-            identity_id=self.identity.identity_id,
-            environment=environment,
-            home_share=home_share,
-            munge_key=key,
-            opts=self.child(depends_on=storage_ready),
-        )
+        self.head = HeadNode(name, spec, **shared, opts=self.child(depends_on=storage_ready))
         # The nodes bill by the minute, so they wait until there is a way to log in to them.
-        self.pool = GpuPool(
-            name,
-            spec,
-            resource_group=group,
-            subnet_id=subnet_id,
-            identity_id=self.identity.identity_id,
-            environment=environment,
-            home_share=home_share,
-            munge_key=key,
-            controller=self.head.private_address,
-            opts=self.child(depends_on=[*storage_ready, self.head.virtual_machine]),
-        )
+        last = self.child(depends_on=[*storage_ready, self.head.virtual_machine])
+        self.pool = GpuPool(name, spec, **shared, controller=self.head.private_address, opts=last)
         self.ssh = pulumi.Output.format("ssh {}@{}", spec.admin_username, self.head.address)
         self.register_outputs({"ssh": self.ssh, "scaleSetId": self.pool.scale_set_id})
-
-    def _resource_group(self, name: str, spec: ClusterSpec) -> pulumi.Input[str]:
-        if spec.resource_group:
-            return spec.resource_group
-        return resources.ResourceGroup(
-            f"{name}-group",
-            resource_group_name=self.names.resource_group,
-            location=spec.region,
-            tags=self.tags,
-            # Deleting a group deletes all that is in it, protected or not.
-            opts=self.child(protect=True, ignore_changes=["location"]),
-        ).name
 
     def _attach_storage(
         self, name: str, spec: ClusterSpec, subnet_id: pulumi.Input[str]
@@ -157,8 +129,7 @@ def _preflight(spec: ClusterSpec, names: naming.Names, provider: Provider) -> No
     plan = stack.plan_for(spec, running)
     findings = []
     if spec.preflight != "off":
-        azure = ArmClient(provider.login(), seconds=DEADLINE_SECONDS)
-        findings = stack.judge_azure(spec, names, running, azure)
+        findings = stack.judge_azure(spec, names, running, provider.arm_client())
     if spec.preflight == "enforce":
         refuse(stack.blocking(findings, plan))
     warn([*findings, *notes.judge_spec(spec)])

@@ -14,8 +14,9 @@ from ndforge.spec import HeadSpec, SiteSpec
 from ndforge_components import vm
 from ndforge_components.base import Component
 from ndforge_components.live import guarded_group
-from ndforge_components.network import ssh_exemption, ssh_rule, static_address
+from ndforge_components.network import security_group, ssh_rule, static_address
 
+_IMAGE = MarketplaceImage(*catalogue.HPC_IMAGE.split(":"))  # for its azcopy and MPI
 _OS_DISK_GB = 128
 _STATE_DISK_GB = 32
 
@@ -43,17 +44,19 @@ class HeadNode(Component):
         runs_slurm = isinstance(spec, SiteSpec) and spec.runs_slurm
         super().__init__("HeadNode", name, spec, opts)
         head = self.names.head
-        public = None
+        public = firewall = None
         if spec.head_is_public:
-            public = static_address(
-                f"{name}-head-ip", f"{head}-ip", self, spec.region, resource_group
+            public = static_address(self, f"{name}-head-ip", f"{head}-ip", resource_group)
+        if spec.ssh_from:
+            # It is on the interface, so that the listed ranges hold in someone else's subnet too.
+            deny_others = ssh_rule("no-other-ssh", "Deny", 200)
+            firewall = security_group(
+                self, f"{name}-head-nsg", f"{head}-nsg", spec, resource_group, deny_others
             )
         interface = network.NetworkInterface(
             f"{name}-head-nic",
             network_interface_name=f"{head}-nic",
-            resource_group_name=resource_group,
-            location=spec.region,
-            network_security_group=self._security_group(name, spec, resource_group),
+            network_security_group={"id": firewall.id} if firewall else None,
             ip_configurations=[
                 network.NetworkInterfaceIPConfigurationArgs(
                     name="primary",
@@ -62,10 +65,9 @@ class HeadNode(Component):
                     public_ip_address=network.PublicIPAddressArgs(id=public.id) if public else None,
                 )
             ],
-            tags=self.tags,
             # A new name or group replaces this first, so it stops a move that `allowRebuild` would
             # let through: the guards cannot see machines that run under another name.
-            opts=self.child(protect=True),
+            **self.child_in(resource_group, protect=True),
         )
         # The interface keeps its address through a rebuild, so the nodes find the new controller.
         self.private_address = interface.ip_configurations.apply(
@@ -74,42 +76,36 @@ class HeadNode(Component):
         render = partial(payload.for_head, spec, self.names)
         delivery = vm.delivery(render, environment, self.private_address, home_share)
         fixed = guard.fixed_in_head(spec)
-        judge = partial(guard.judge_head, spec, name=head)
+        judge = partial(guard.judge_head, spec)
+        group = guarded_group(self, resource_group, ids.VIRTUAL_MACHINE, head, judge)
+        state_disks = [self._state_disk(name, resource_group)] if runs_slurm else None
         self.virtual_machine = compute.VirtualMachine(
             f"{name}-head",
             vm_name=head,
-            resource_group_name=guarded_group(
-                self, resource_group, ids.VIRTUAL_MACHINE, head, judge
-            ),
-            location=spec.region,
             hardware_profile={"vm_size": spec.head_size},
             os_profile={
                 "computer_name": head,
                 "admin_username": spec.admin_username,
-                "linux_configuration": vm.key_only_login(spec.admin_username, spec.ssh_public_key),
+                "linux_configuration": vm.key_only_login(spec),
                 "custom_data": delivery.custom_data,
             },
             user_data=delivery.user_data,
             storage_profile={
-                # The HPC image, for its azcopy and MPI.
-                "image_reference": vm.image_reference(
-                    MarketplaceImage(*catalogue.HPC_IMAGE.split(":"))
-                ),
+                "image_reference": vm.image_reference(_IMAGE),
                 "os_disk": {
                     "create_option": "FromImage",
                     "delete_option": "Delete",
                     "disk_size_gb": _OS_DISK_GB,
                     "managed_disk": {"storage_account_type": "StandardSSD_LRS"},
                 },
-                "data_disks": [self._state_disk(name, spec, resource_group)]
-                if runs_slurm
-                else None,
+                "data_disks": state_disks,
             },
             network_profile={"network_interfaces": [{"id": interface.id, "primary": True}]},
-            identity=_identity(identity_id),
+            identity=vm.identity(identity_id),
             diagnostics_profile={"boot_diagnostics": {"enabled": True}},
-            tags=self.tags | guard.as_tags(fixed),
-            opts=self.child(
+            **self.child_in(
+                group,
+                guard.as_tags(fixed),
                 protect=not spec.allow_rebuild,
                 replace_on_changes=[field.path for field in fixed],
                 delete_before_replace=True,
@@ -121,30 +117,24 @@ class HeadNode(Component):
             f"{name}-head-munge",
             vm_extension_name=vm.EXTENSION_NAME,
             vm_name=self.virtual_machine.name,
-            resource_group_name=resource_group,
-            location=spec.region,
             **vm.script_extension(munge_key if runs_slurm else None),
-            tags=self.tags,
-            opts=self.child(),
+            **self.child_in(resource_group),
         )
         self.public_address = public.ip_address if public else None
         self.address = self.public_address or self.private_address
         self.register_outputs({"address": self.address})
 
     def _state_disk(
-        self, name: str, spec: HeadSpec, resource_group: pulumi.Input[str]
+        self, name: str, resource_group: pulumi.Input[str]
     ) -> "compute.DataDiskArgsDict":
         """The queue and the drains are kept apart from the OS disk, which a rebuild wipes."""
         disk = compute.Disk(
             f"{name}-head-state",
             disk_name=f"{self.names.head}-state",
-            resource_group_name=resource_group,
-            location=spec.region,
             sku={"name": "StandardSSD_LRS"},
             creation_data={"create_option": "Empty"},
             disk_size_gb=_STATE_DISK_GB,
-            tags=self.tags,
-            opts=self.child(),
+            **self.child_in(resource_group),
         )
         return {
             "lun": 0,
@@ -153,34 +143,3 @@ class HeadNode(Component):
             "caching": compute.CachingTypes.NONE,
             "managed_disk": {"id": disk.id},
         }
-
-    def _security_group(
-        self, name: str, spec: HeadSpec, resource_group: pulumi.Input[str]
-    ) -> "network.NetworkSecurityGroupArgs | None":
-        """On the interface, so that the listed ranges hold in someone else's subnet too."""
-        if not spec.ssh_from:
-            return None
-        group = network.NetworkSecurityGroup(
-            f"{name}-head-nsg",
-            network_security_group_name=f"{self.names.head}-nsg",
-            resource_group_name=resource_group,
-            location=spec.region,
-            security_rules=[
-                ssh_rule("ssh", "Allow", 100, spec.ssh_from),
-                ssh_rule("no-other-ssh", "Deny", 200),
-            ],
-            tags=self.tags | ssh_exemption(spec),
-            opts=self.child(),
-        )
-        return network.NetworkSecurityGroupArgs(id=group.id)
-
-
-def _identity(
-    identity_id: pulumi.Input[str] | None,
-) -> "compute.VirtualMachineIdentityArgsDict | None":
-    if identity_id is None:
-        return None
-    return {
-        "type": compute.ResourceIdentityType.USER_ASSIGNED,
-        "user_assigned_identities": [identity_id],
-    }

@@ -6,7 +6,7 @@ from pulumi_azure_native import storage
 from ndforge import naming
 from ndforge.spec import ClusterSpec
 from ndforge_components.base import Component
-from ndforge_components.storage import kept_group
+from ndforge_components.storage import kept_account, kept_group
 
 
 class Home(Component):
@@ -19,20 +19,11 @@ class Home(Component):
         group = kept_group(self, name, spec, "home", self.names.home_group)
         self.account = storage.StorageAccount(
             f"{name}-home",
-            account_name=group.id.apply(
-                lambda id_: naming.storage_account(self.names.home_group, id_)
-            ),
-            resource_group_name=group.name,
-            location=spec.region,
             kind="FileStorage",
             sku={"name": "Premium_LRS"},
-            public_network_access="Disabled",
-            allow_shared_key_access=False,
             # The kernel's NFS client cannot mount an account that demands secure transfer.
             enable_https_traffic_only=False,
-            minimum_tls_version="TLS1_2",
-            tags=self.tags,
-            opts=self.child(protect=True, ignore_changes=["location", "accountName"]),
+            **kept_account(self, group, self.names.home_group),
         )
         self.share = storage.FileShare(
             f"{name}-home-share",

@@ -38,10 +38,7 @@ class Identity(Component):
             identity = managedidentity.UserAssignedIdentity(
                 f"{name}-identity",
                 resource_name_=self.names.identity,
-                resource_group_name=resource_group,
-                location=spec.region,
-                tags=self.tags,
-                opts=self.child(),
+                **self.child_in(resource_group),
             )
         else:
             identity = managedidentity.UserAssignedIdentity.get(

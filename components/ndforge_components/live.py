@@ -11,11 +11,13 @@ import pulumi
 from azure.core.credentials import AccessToken
 
 from ndforge.arm import ids
+from ndforge.arm.client import ArmClient
 from ndforge.arm.errors import ArmError, codes_in, means_absent
 from ndforge.arm.ids import ResourceId
 from ndforge.arm.login import AmbientLogin, Login
 from ndforge.arm.properties import Properties
-from ndforge_components.base import failures, plain_errors, refuse, warn
+from ndforge.preflight.gather import DEADLINE_SECONDS
+from ndforge_components.base import Component, failures, plain_errors, refuse, warn
 from ndforge_node.findings import Finding, Status
 
 _PACKAGE = "azure-native"
@@ -57,14 +59,14 @@ class Provider:
     def subscription(self) -> str:
         return str(self._invoke("authorization:getClientConfig").get("subscriptionId", ""))
 
-    def login(self) -> Login:
-        if self._explicit is None:
-            return AmbientLogin(stack_config())
-        # An explicit provider's settings are its own, so only it can say who it is.
-        subscription = self.subscription()
-        return _KnownLogin(
-            subscription, self._invoke("authorization:getClientToken").get("token", "")
-        )
+    def arm_client(self) -> ArmClient:
+        """A client for preflight, signed in as this provider is."""
+        login: Login = AmbientLogin(stack_config())
+        if self._explicit:
+            # An explicit provider's settings are its own, so only it can say who it is.
+            subscription, reply = self.subscription(), self._invoke("authorization:getClientToken")
+            login = _KnownLogin(subscription, reply.get("token", ""))
+        return ArmClient(login, seconds=DEADLINE_SECONDS)
 
     def _invoke(self, function: str, **arguments: str) -> Properties:
         options = pulumi.InvokeOptions(
@@ -94,18 +96,18 @@ class _KnownLogin:
 
 
 def guarded_group(
-    component: pulumi.Resource,
+    component: Component,
     group: pulumi.Input[str],
     resource_type: str,
     name: str,
-    judge: Callable[[Properties | None], Iterable[Finding]],
+    judge: Callable[[Properties | None, str], Iterable[Finding]],
 ) -> pulumi.Output[str]:
     """The group's name, released only once `judge` accepts the change to the running resource."""
 
     def check(group_name: str) -> str:
-        provider = Provider(pulumi.ResourceOptions(parent=component))
         with plain_errors():
-            findings = list(judge(provider.read(ResourceId.own(group_name, resource_type, name))))
+            live = Provider(component.child()).read(ResourceId.own(group_name, resource_type, name))
+            findings = list(judge(live, name))
         refuse(failures(findings))
         warn(findings, component)
         return group_name
@@ -113,7 +115,7 @@ def guarded_group(
     return pulumi.Output.from_input(group).apply(check)
 
 
-def guarded_subnet(component: pulumi.Resource, subnet_id: pulumi.Input[str]) -> pulumi.Output[str]:
+def guarded_subnet(component: Component, subnet_id: pulumi.Input[str]) -> pulumi.Output[str]:
     """The subnet's id, released only if the provider works in the subnet's own subscription.
 
     One `az account set` points the provider elsewhere, where it would find no machines to guard.
@@ -122,11 +124,9 @@ def guarded_subnet(component: pulumi.Resource, subnet_id: pulumi.Input[str]) -> 
     def check(resource_id: str) -> str:
         of_subnet = re.match("(?i)/subscriptions/([^/]+)/", resource_id)
         with plain_errors():
-            of_provider = Provider(pulumi.ResourceOptions(parent=component)).subscription()
-        if of_subnet and of_provider and of_subnet[1].lower() != of_provider.lower():
-            message = (
-                f"the cluster's network is in {of_subnet[1]}, and you are working in {of_provider}"
-            )
+            in_use = Provider(component.child()).subscription()
+        if of_subnet and in_use and of_subnet[1].lower() != in_use.lower():
+            message = f"the cluster's network is in {of_subnet[1]}, and you are working in {in_use}"
             fix = f"run `pulumi config set azure-native:subscriptionId {of_subnet[1]}`"
             refuse([Finding("move", Status.FAIL, "subscription", message, fix)])
         return resource_id

@@ -10,6 +10,8 @@ from ndforge import addresses, naming
 from ndforge.spec import HeadSpec, NetworkSpec
 from ndforge_components.base import Component
 
+_EXEMPTION = {"ndforge-exempt-no-ssh-from-anywhere": "allowSshFromAnywhere is set"}
+
 
 def ssh_rule(
     name: str, access: str, priority: int, sources: Sequence[IPv4Network] = ()
@@ -29,25 +31,33 @@ def ssh_rule(
     )
 
 
-def ssh_exemption(spec: NetworkSpec | HeadSpec) -> dict[str, str]:
-    """The tag that tells the policy pack that SSH is open to the world on purpose."""
-    if not addresses.is_world(spec.ssh_from):
-        return {}
-    return {"ndforge-exempt-no-ssh-from-anywhere": "allowSshFromAnywhere is set"}
+def security_group(
+    owner: Component,
+    name: str,
+    azure_name: str,
+    spec: NetworkSpec | HeadSpec,
+    resource_group: pulumi.Input[str],
+    *more_rules: "network.SecurityRuleArgs",
+) -> "network.NetworkSecurityGroup":
+    """Admits SSH from `ssh_from`. A tag tells the policy pack if that is the world on purpose."""
+    rules = [ssh_rule("ssh", "Allow", 100, spec.ssh_from)] if spec.ssh_from else []
+    return network.NetworkSecurityGroup(
+        name,
+        network_security_group_name=azure_name,
+        security_rules=[*rules, *more_rules],
+        **owner.child_in(resource_group, _EXEMPTION if addresses.is_world(spec.ssh_from) else None),
+    )
 
 
 def static_address(
-    name: str, azure_name: str, owner: Component, region: str, resource_group: pulumi.Input[str]
+    owner: Component, name: str, azure_name: str, resource_group: pulumi.Input[str]
 ) -> "network.PublicIPAddress":
     return network.PublicIPAddress(
         name,
         public_ip_address_name=azure_name,
-        resource_group_name=resource_group,
-        location=region,
         sku={"name": "Standard"},
         public_ip_allocation_method="Static",
-        tags=owner.tags,
-        opts=owner.child(),
+        **owner.child_in(resource_group),
     )
 
 
@@ -65,35 +75,21 @@ class Network(Component):
         self.virtual_network = network.VirtualNetwork(
             f"{name}-vnet",
             virtual_network_name=self.names.virtual_network,
-            resource_group_name=resource_group,
-            location=spec.region,
             address_space={"address_prefixes": [str(spec.address_space)]},
-            tags=self.tags,
             # An update that leaves a subnet out deletes it, and ours is a resource of its own.
-            opts=self.child(ignore_changes=["subnets"]),
+            **self.child_in(resource_group, ignore_changes=["subnets"]),
         )
         # Azure's default rules admit the virtual network and nothing from the internet.
-        self.security_group = network.NetworkSecurityGroup(
-            f"{name}-nsg",
-            network_security_group_name=f"{cluster}-nsg",
-            resource_group_name=resource_group,
-            location=spec.region,
-            security_rules=[ssh_rule("ssh", "Allow", 100, spec.ssh_from)] if spec.ssh_from else [],
-            tags=self.tags | ssh_exemption(spec),
-            opts=self.child(),
+        self.security_group = security_group(
+            self, f"{name}-nsg", f"{cluster}-nsg", spec, resource_group
         )
-        outbound = static_address(
-            f"{name}-nat-ip", f"{cluster}-nat-ip", self, spec.region, resource_group
-        )
+        outbound = static_address(self, f"{name}-nat-ip", f"{cluster}-nat-ip", resource_group)
         self.nat_gateway = network.NatGateway(
             f"{name}-nat",
             nat_gateway_name=f"{cluster}-nat",
-            resource_group_name=resource_group,
-            location=spec.region,
             sku={"name": "Standard"},
             public_ip_addresses=[{"id": outbound.id}],
-            tags=self.tags,
-            opts=self.child(),
+            **self.child_in(resource_group),
         )
         self.subnet = network.Subnet(
             f"{name}-subnet",

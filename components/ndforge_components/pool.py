@@ -59,16 +59,11 @@ class GpuPool(Component):
         extensions = [_health_extension(), cast(_Extension, {"name": vm.EXTENSION_NAME, **script})]
         fixed = guard.fixed_in_pool(spec)
         super().__init__("GpuPool", name, spec, opts)
-        scale_set_name = self.names.scale_set
-        judge = partial(guard.judge_pool, spec, name=scale_set_name)
+        scale_set_name, judge = self.names.scale_set, partial(guard.judge_pool, spec)
         subnet_id = guarded_subnet(self, subnet_id)
         self.scale_set = compute.VirtualMachineScaleSet(
             f"{name}-nodes",
             vm_scale_set_name=scale_set_name,
-            resource_group_name=guarded_group(
-                self, resource_group, ids.SCALE_SET, scale_set_name, judge
-            ),
-            location=spec.region,
             sku={"name": spec.size, "tier": "Standard", "capacity": spec.nodes},
             zones=[spec.zone] if spec.zone else None,
             orchestration_mode="Uniform",
@@ -78,12 +73,13 @@ class GpuPool(Component):
             upgrade_policy={"mode": compute.UpgradeMode.MANUAL},
             automatic_repairs_policy={"enabled": False},
             plan=_marketplace_plan(spec),
-            identity=_identity(identity_id),
+            identity=vm.identity(identity_id),
             virtual_machine_profile=_profile(
                 spec, self.names.host_prefix, subnet_id, delivery, extensions
             ),
-            tags=self.tags | _declared_limit(spec) | guard.as_tags(fixed) | guard.site_tag(spec),
-            opts=self.child(
+            **self.child_in(
+                guarded_group(self, resource_group, ids.SCALE_SET, scale_set_name, judge),
+                _declared_limit(spec) | guard.as_tags(fixed) | guard.site_tag(spec),
                 protect=not spec.allow_rebuild,
                 replace_on_changes=[*(field.path for field in fixed), *_ALSO_FIXED],
                 # Two sets side by side would need twice the quota.
@@ -105,7 +101,7 @@ def _profile(
         "os_profile": {
             "computer_name_prefix": host_prefix,
             "admin_username": spec.admin_username,
-            "linux_configuration": vm.key_only_login(spec.admin_username, spec.ssh_public_key),
+            "linux_configuration": vm.key_only_login(spec),
             "custom_data": delivery.custom_data,
         },
         "user_data": delivery.user_data,
@@ -159,17 +155,6 @@ def _health_extension() -> _Extension:
             "numberOfProbes": 2,
             "gracePeriod": 1800,
         },
-    }
-
-
-def _identity(
-    identity_id: pulumi.Input[str] | None,
-) -> "compute.VirtualMachineScaleSetIdentityArgsDict | None":
-    if identity_id is None:
-        return None
-    return {
-        "type": compute.ResourceIdentityType.USER_ASSIGNED,
-        "user_assigned_identities": [identity_id],
     }
 
 

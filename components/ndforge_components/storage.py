@@ -1,5 +1,7 @@
 """Private Blob storage that outlives the cluster."""
 
+from typing import Any
+
 import pulumi
 from pulumi_azure_native import authorization, resources, storage
 
@@ -29,20 +31,11 @@ class Storage(Component):
         group = kept_group(self, name, spec, "storage", self.names.storage_group)
         self.account = storage.StorageAccount(
             f"{name}-storage",
-            account_name=group.id.apply(
-                lambda id_: naming.storage_account(self.names.cluster, id_)
-            ),
-            resource_group_name=group.name,
-            location=spec.region,
             kind="StorageV2",
             sku={"name": "Standard_LRS"},
-            public_network_access="Disabled",
             allow_blob_public_access=False,
-            allow_shared_key_access=False,
             enable_https_traffic_only=True,
-            minimum_tls_version="TLS1_2",
-            tags=self.tags,
-            opts=self.child(protect=True, ignore_changes=["location", "accountName"]),
+            **kept_account(self, group, self.names.cluster),
         )
         storage.BlobServiceProperties(
             f"{name}-soft-delete",
@@ -70,6 +63,17 @@ class Storage(Component):
         self.register_outputs({"checkpointUrl": self.checkpoint_url, "dataUrl": self.data_url})
 
 
+def kept_account(owner: Component, group: "resources.ResourceGroup", stem: str) -> dict[str, Any]:
+    """The arguments that make an account private and protected. Its name starts with `stem`."""
+    return {
+        "account_name": group.id.apply(lambda id_: naming.storage_account(stem, id_)),
+        "public_network_access": "Disabled",
+        "allow_shared_key_access": False,
+        "minimum_tls_version": "TLS1_2",
+        **owner.child_in(group.name, protect=True, ignore_changes=["location", "accountName"]),
+    }
+
+
 def kept_group(
     owner: Component, name: str, spec: StorageSpec, purpose: str, azure_name: str
 ) -> "resources.ResourceGroup":
@@ -82,11 +86,6 @@ def kept_group(
             spec.storage_resource_group,
         )
         return resources.ResourceGroup.get(f"{name}-existing-group", group_id, owner.child())
-    return resources.ResourceGroup(
-        f"{name}-{purpose}-group",
-        resource_group_name=azure_name,
-        location=spec.region,
-        tags=owner.tags,
-        # The data stays put when the cluster comes back under another name or region.
-        opts=owner.child(protect=True, ignore_changes=["location", "resourceGroupName"]),
-    )
+    # The data stays put when the cluster comes back under another name or region.
+    new = owner.child_in(azure_name, protect=True, ignore_changes=["location", "resourceGroupName"])
+    return resources.ResourceGroup(f"{name}-{purpose}-group", **new)

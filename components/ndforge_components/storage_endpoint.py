@@ -41,14 +41,11 @@ class StorageEndpoint(Component):
         self.endpoint = network.PrivateEndpoint(
             f"{name}-{service}-endpoint",
             private_endpoint_name=f"{self.names.cluster}-{service}",
-            resource_group_name=resource_group,
-            location=spec.region,
             subnet=network.SubnetArgs(id=subnet_id),
             private_link_service_connections=[
                 {"name": service, "private_link_service_id": account_id, "group_ids": [service]}
             ],
-            tags=self.tags,
-            opts=self.child(),
+            **self.child_in(resource_group),
         )
         if virtual_network_id is not None:
             dns_zone_id = self._link(name, resource_group, virtual_network_id, dns_zone_id)

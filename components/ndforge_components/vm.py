@@ -2,12 +2,14 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import asdict
+from typing import Any, NamedTuple, TypeVar, cast
 
 import pulumi
+import pulumi_random
 from pulumi_azure_native import compute
 
-from ndforge.catalogue.images import CustomImage, Image
+from ndforge.catalogue.images import Image
 from ndforge.machine import extension, payload
 from ndforge.spec import HeadSpec, PoolSpec, SiteSpec
 from ndforge_components.base import plain_errors
@@ -15,27 +17,35 @@ from ndforge_components.base import plain_errors
 Environment = Mapping[str, pulumi.Input[str]]
 # It is stored state, from when the extension carried only the munge key.
 EXTENSION_NAME = "munge"
+_MUNGE_KEY_BYTES = 96
 _Spec = TypeVar("_Spec", HeadSpec, PoolSpec)
 
 
-def image_reference(image: Image) -> "compute.ImageReferenceArgsDict":
-    if isinstance(image, CustomImage):
-        return {"id": image.id}
-    return {
-        "publisher": image.publisher,
-        "offer": image.offer,
-        "sku": image.sku,
-        "version": image.version,
-    }
+def munge_key(name: str, opts: pulumi.ResourceOptions | None = None) -> pulumi.Output[str]:
+    """The secret that Slurm's machines know each other by, made once and kept in the state."""
+    random = pulumi_random.RandomBytes(f"{name}-munge-key", length=_MUNGE_KEY_BYTES, opts=opts)
+    return pulumi.Output.secret(random.base64)
 
 
-def key_only_login(user: str, public_key: str) -> "compute.LinuxConfigurationArgsDict":
+def identity(identity_id: pulumi.Input[str] | None) -> Any:
+    """The SDK has one type for a VM's identity and another for a scale set's, of this one shape."""
+    if identity_id is None:
+        return None
+    kind = compute.ResourceIdentityType.USER_ASSIGNED
+    return {"type": kind, "user_assigned_identities": [identity_id]}
+
+
+def key_only_login(spec: HeadSpec | PoolSpec) -> "compute.LinuxConfigurationArgsDict":
+    path = f"/home/{spec.admin_username}/.ssh/authorized_keys"
     return {
         "disable_password_authentication": True,
-        "ssh": {
-            "public_keys": [{"path": f"/home/{user}/.ssh/authorized_keys", "key_data": public_key}]
-        },
+        "ssh": {"public_keys": [{"path": path, "key_data": spec.ssh_public_key}]},
     }
+
+
+def image_reference(image: Image) -> "compute.ImageReferenceArgsDict":
+    """Both kinds of image name their fields as Azure does."""
+    return cast("compute.ImageReferenceArgsDict", asdict(image))
 
 
 def without_cluster_services(spec: _Spec, munge_key: object, home_share: object) -> _Spec:

@@ -9,16 +9,10 @@ from ndforge import addresses
 from ndforge.placement import UNKNOWN, Unknown
 from ndforge_node.findings import Status
 from ndforge_policies.machines import ScaleSetOrVm, each
-from ndforge_policies.maybe import Maybe, all_of, any_of, breach_if, is_one_of, is_set
+from ndforge_policies.maybe import Breach, Maybe, all_of, any_of, breach_if, is_one_of, is_set
 from ndforge_policies.pools import NodePool
-from ndforge_policies.resource import (
-    NETWORK_INTERFACE,
-    SECURITY_GROUP,
-    SECURITY_RULE,
-    Resource,
-    field,
-)
-from ndforge_policies.rule import Breach, Context, Rule, either, on_machines, on_pools
+from ndforge_policies.resource import Kind, Resource, field, listed
+from ndforge_policies.rule import Context, Rule
 
 _SSH_PORT = 22
 _ANYWHERE = ("*", "any", "internet", "0.0.0.0", "/0", "azurecloud")  # the last is every tenant
@@ -27,35 +21,33 @@ _WIDEST_IPV6_ALLOCATION = 16
 
 
 def _interface_is_public(interface: Resource) -> Maybe:
-    return any_of(list(map(is_set, each(interface.get("ipConfigurations"), "publicIPAddress"))))
+    return any_of(*map(is_set, each(interface.get("ipConfigurations"), "publicIPAddress")))
 
 
-def _attached_is_public(interface_id: str | Unknown, declared: Sequence[Resource]) -> Maybe:
-    if interface_id is not UNKNOWN:
-        return any_of([_interface_is_public(nic) for nic in declared if nic.may_be(interface_id)])
-    # It is new, and so one of this stack's, but which?
+def _attached_is_public(nic_id: str | Unknown, declared: Sequence[Resource]) -> Maybe:
+    if nic_id is not UNKNOWN:
+        return any_of(*(_interface_is_public(nic) for nic in declared if nic.may_have_id(nic_id)))
+    # An interface with no id yet is new, so it can be any of those that this stack declares.
     answers = set(map(_interface_is_public, declared))
     return UNKNOWN if len(answers) > 1 else answers.pop() if answers else False
 
 
 def _public_gpus(machines: ScaleSetOrVm, context: Context) -> Breach:
     inline = map(is_set, machines.ip_configurations("publicIPAddressConfiguration"))
-    declared = [resource for resource in context.earlier if resource.kind == NETWORK_INTERFACE]
+    declared = [resource for resource in context.earlier if resource.kind == Kind.NETWORK_INTERFACE]
     attached = each(machines.profile("networkProfile.networkInterfaces"), "id")
-    public = any_of([*inline, *(_attached_is_public(id_, declared) for id_ in attached)])
-    return breach_if(all_of([machines.has_gpus, public]), "its GPU machines have public addresses")
+    public = any_of(*inline, *(_attached_is_public(id_, declared) for id_ in attached))
+    return breach_if(machines.has_gpus, public, message="its GPU machines have public addresses")
 
 
 def _public_pool(pool: NodePool, _: Context) -> Breach:
-    public = is_one_of(pool.resource.get("enableNodePublicIP"), "true")
-    return breach_if(all_of([pool.has_gpus, public]), "enableNodePublicIP is on for its GPU nodes")
+    public = is_one_of(pool.get("enableNodePublicIP"), "true")
+    return breach_if(pool.has_gpus, public, message="enableNodePublicIP is on for its GPU nodes")
 
 
-def _listed(rule: Any, one: str, many: str) -> list[Any]:
+def _ranges(rule: Any, one: str, many: str) -> list[Any]:
     """Azure takes each of a rule's ranges as a single value or as a list."""
-    several = field(rule, many, [])
-    values = [field(rule, one), *([UNKNOWN] if several is UNKNOWN else several)]
-    return [value for value in values if value not in (None, "")]
+    return [value for key in (one, many) for value in listed(field(rule, key)) if value != ""]
 
 
 def _covers_ssh(ports: object) -> Maybe:
@@ -85,33 +77,31 @@ def _is_world(sources: Sequence[Any]) -> Maybe:
 
 
 def _opens_ssh(rule: Any) -> Maybe:
-    ports = _listed(rule, "destinationPortRange", "destinationPortRanges")
+    ports = _ranges(rule, "destinationPortRange", "destinationPortRanges")
     return all_of(
-        [
-            is_one_of(field(rule, "access"), "allow"),
-            is_one_of(field(rule, "direction"), "inbound"),
-            is_one_of(field(rule, "protocol"), "tcp", "*"),
-            any_of(list(map(_covers_ssh, ports))),
-            _is_world(_listed(rule, "sourceAddressPrefix", "sourceAddressPrefixes")),
-        ]
+        is_one_of(field(rule, "access"), "allow"),
+        is_one_of(field(rule, "direction"), "inbound"),
+        is_one_of(field(rule, "protocol"), "tcp", "*"),
+        any_of(*map(_covers_ssh, ports)),
+        _is_world(_ranges(rule, "sourceAddressPrefix", "sourceAddressPrefixes")),
     )
 
 
 def _ssh_from_anywhere(resource: Resource, _: Context) -> Breach:
-    rules: Any = [resource.inputs] if resource.kind == SECURITY_RULE else []
-    if resource.kind == SECURITY_GROUP:
-        rules = resource.get("securityRules", [])
-    answer = UNKNOWN if rules is UNKNOWN else any_of(list(map(_opens_ssh, rules)))
-    return breach_if(answer, "it admits SSH from the whole internet")
+    rules = [resource.inputs] if resource.kind == Kind.SECURITY_RULE else []
+    if resource.kind == Kind.SECURITY_GROUP:
+        rules = listed(resource.get("securityRules"))
+    answer = any_of(*map(_opens_ssh, rules))
+    return breach_if(answer, message="it admits SSH from the whole internet")
 
 
 def _password_login(machines: ScaleSetOrVm, _: Context) -> Breach:
     disabled = machines.profile("osProfile.linuxConfiguration.disablePasswordAuthentication")
     if disabled is not None:
-        return breach_if(UNKNOWN if disabled is UNKNOWN else not disabled, "it accepts passwords")
-    # Azure's default is to allow passwords. One that is not known yet is still one.
+        return UNKNOWN if disabled is UNKNOWN else None if disabled else "it accepts passwords"
+    # Azure's default is to allow passwords. A password counts even if its value is unknown.
     has_password = machines.profile("osProfile.adminPassword") is not None
-    return breach_if(all_of([has_password, _is_linux(machines)]), "it accepts passwords")
+    return breach_if(has_password, _is_linux(machines), message="it accepts passwords")
 
 
 def _is_linux(machines: ScaleSetOrVm) -> Maybe:
@@ -133,7 +123,8 @@ RULES = (
         "stack, or an AKS pool of them with `enableNodePublicIP`",
         why="training frameworks listen on ports that have no authentication",
         fix="log in through a head node or Azure Bastion, and reach out through a NAT gateway",
-        check=either(on_machines(_public_gpus), on_pools(_public_pool)),
+        on_machines=_public_gpus,
+        on_pools=_public_pool,
     ),
     Rule(
         id="no-ssh-from-anywhere",
@@ -141,7 +132,7 @@ RULES = (
         catches="a security rule that allows port 22 from any address, or from more than a /8",
         why="such a port is probed within minutes, and GPUs are worth stealing",
         fix="list the address ranges that people log in from",
-        check=_ssh_from_anywhere,
+        on_any=_ssh_from_anywhere,
     ),
     Rule(
         id="no-password-login",
@@ -150,6 +141,6 @@ RULES = (
         why="one guessed password opens every node",
         fix="set linuxConfiguration.disablePasswordAuthentication to true, and give an SSH key; on "
         "Windows, set osDisk.osType",
-        check=on_machines(_password_login),
+        on_machines=_password_login,
     ),
 )

@@ -4,10 +4,11 @@ from ndforge import catalogue, placement
 from ndforge.placement import UNKNOWN, Unknown
 from ndforge_node.findings import Status
 from ndforge_policies.machines import ScaleSetOrVm
+from ndforge_policies.maybe import Breach
 from ndforge_policies.placement_rules import MAX_NODES
 from ndforge_policies.pools import NodeGroup, NodePool
 from ndforge_policies.resource import Resource
-from ndforge_policies.rule import EXEMPTION_PREFIX, Breach, Context, Rule, on_machines
+from ndforge_policies.rule import EXEMPTION_PREFIX, Context, Rule
 
 # The most that a size in the catalogue has, so that another size cannot slip under the ceiling.
 _ASSUMED_GPUS = max(size.gpus for size in catalogue.SIZES.values())
@@ -22,11 +23,10 @@ def _spot_with_notice(machines: ScaleSetOrVm, _: Context) -> Breach:
 
 
 def _gpus(resource: Resource, context: Context) -> list[int | Unknown]:
-    """Its GPUs, in parts that may each be unknown."""
-    if pool := NodePool.of(resource):
-        return [_gpus_of_nodes(nodes, context) for nodes in pool.nodes]
-    machines = ScaleSetOrVm.of(resource)
-    return [_gpus_of_machines(machines, context)] if machines else []
+    """Count the resource's GPUs, with one count for each group of nodes."""
+    if isinstance(resource, NodePool):
+        return [_gpus_of_nodes(nodes, context) for nodes in resource.nodes]
+    return [_gpus_of_machines(resource, context)] if isinstance(resource, ScaleSetOrVm) else []
 
 
 def _gpus_of_nodes(nodes: NodeGroup, context: Context) -> int | Unknown:
@@ -83,7 +83,7 @@ RULES = (
         catches="Spot machines with terminate notifications",
         why="Azure refuses the two together, and only when it comes to create the machines",
         fix="remove terminateNotificationProfile; Spot gets a 30-second Preempt event instead",
-        check=on_machines(_spot_with_notice),
+        on_machines=_spot_with_notice,
     ),
     Rule(
         id="gpu-ceiling",
@@ -91,7 +91,7 @@ RULES = (
         catches="the scale set, VM or AKS pool that takes a stack past `maxGpus`, once that is set",
         why="one mistyped count can cost thousands of dollars an hour",
         fix="use fewer machines, or ask whoever sets the policy for a higher ceiling",
-        check=_over_ceiling,
+        on_any=_over_ceiling,
         settings={
             "maxGpus": {
                 "type": "integer",
@@ -112,7 +112,7 @@ RULES = (
         catches=f"an exemption tag, or `{placement.NODE_LIMIT_TAG}` over `maxNodes`",
         why="a platform team may want to grant every exception itself",
         fix="remove the tag, and meet the rule that it lifts",
-        check=_exempts_itself,
+        on_any=_exempts_itself,
         settings={"maxNodes": MAX_NODES},
         exemptible=False,
     ),

@@ -1,10 +1,12 @@
 """Rules on the image of GPU and RDMA machines."""
 
+from ndforge import catalogue
 from ndforge.catalogue.images import LATEST, MarketplaceImage
 from ndforge.placement import UNKNOWN, Unknown
 from ndforge_node.findings import Status
 from ndforge_policies.machines import ScaleSetOrVm, each
-from ndforge_policies.rule import Breach, Context, Rule, on_machines
+from ndforge_policies.maybe import Breach
+from ndforge_policies.rule import Context, Rule
 
 _IMAGE = "storageProfile.imageReference"
 _IMAGE_IDS = ("id", "communityGalleryImageId", "sharedGalleryImageId")
@@ -21,10 +23,11 @@ def _marketplace_image(machines: ScaleSetOrVm) -> MarketplaceImage | Unknown | N
 
 
 def _mismatch(machines: ScaleSetOrVm, _: Context) -> Breach:
-    size, image = machines.name, _marketplace_image(machines)
+    image = _marketplace_image(machines)
     if image is None or not machines.may_have_gpus_or_rdma:
         return None
-    if size is UNKNOWN or size is None or image is UNKNOWN:
+    size = None if machines.size is UNKNOWN else catalogue.decode(machines.size)
+    if size is None or image is UNKNOWN:
         return UNKNOWN
     name = f"{image.offer}:{image.sku}"
     if size.architecture != image.architecture:
@@ -76,7 +79,7 @@ RULES = (
         "image for the other vendor's GPUs",
         why="the machines would not boot, or would not see their GPUs",
         fix="use the image that `ndforge sizes SIZE` names",
-        check=on_machines(_mismatch),
+        on_machines=_mismatch,
     ),
     Rule(
         id="infiniband-image",
@@ -85,7 +88,7 @@ RULES = (
         "InfiniBand driver extension",
         why="without the InfiniBand stack, NCCL and MPI fall back to TCP without an error",
         fix="use an HPC image such as microsoft-dsvm:ubuntu-hpc, or add InfiniBandDriverLinux",
-        check=on_machines(_no_infiniband_stack),
+        on_machines=_no_infiniband_stack,
     ),
     Rule(
         id="pinned-image",
@@ -93,6 +96,6 @@ RULES = (
         catches="a GPU or RDMA size on the latest version of a marketplace or gallery image",
         why="Azure resolves it anew for each node, so one cluster can end up with mixed drivers",
         fix="name a version (`ndforge:imageVersion` in an ndforge stack)",
-        check=on_machines(_unpinned),
+        on_machines=_unpinned,
     ),
 )

@@ -1,39 +1,29 @@
 """One view of a scale set or a single VM, so that a rule can check either."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ndforge import catalogue, placement
-from ndforge.catalogue import SizeName
 from ndforge.placement import UNKNOWN, Unknown
-from ndforge_policies.resource import SCALE_SET, VIRTUAL_MACHINE, Resource, field
+from ndforge_policies.maybe import as_text
+from ndforge_policies.resource import Kind, Resource, field, listed
 
 
-@dataclass(frozen=True)
-class ScaleSetOrVm:
-    resource: Resource
-
-    @classmethod
-    def of(cls, resource: Resource) -> "ScaleSetOrVm | None":
-        return cls(resource) if resource.kind in (SCALE_SET, VIRTUAL_MACHINE) else None
-
+class ScaleSetOrVm(Resource):
     @property
     def is_scale_set(self) -> bool:
-        return self.resource.kind == SCALE_SET
+        return self.kind == Kind.SCALE_SET
 
     @property
     def sizes(self) -> list[str | Unknown]:
         """Its one size, or all the sizes of a scale set that mixes them."""
-        named = _text(
-            self.resource.get("sku.name" if self.is_scale_set else "hardwareProfile.vmSize", "")
-        )
+        named = as_text(self.get("sku.name" if self.is_scale_set else "hardwareProfile.vmSize", ""))
         if named is UNKNOWN or named.lower() != "mix":
             return [named]
-        return [_text(size) for size in each(self.resource.get("skuProfile.vmSizes"), "name")]
+        return [as_text(size) for size in each(self.get("skuProfile.vmSizes"), "name")]
 
     @property
     def size(self) -> str | Unknown:
-        """Of a mix, an RDMA size if there is any, or else a GPU one."""
+        """The size to judge by. In a mix, an RDMA size comes first, and then a GPU size."""
         known = [size for size in self.sizes if size is not UNKNOWN]
         gpus = [size for size in known if size_has_gpus(size)]
         rdma = next(filter(placement.has_rdma, known), None)
@@ -41,17 +31,12 @@ class ScaleSetOrVm:
 
     @property
     def capacity(self) -> int | Unknown | None:
-        count = self.resource.get("sku.capacity") if self.is_scale_set else 1
+        count = self.get("sku.capacity") if self.is_scale_set else 1
         return None if count is None else UNKNOWN if count is UNKNOWN else int(count)
 
     @property
     def may_have_rdma(self) -> bool:
-        size = self.size
-        return size is UNKNOWN or placement.has_rdma(size)
-
-    @property
-    def name(self) -> SizeName | Unknown | None:
-        return UNKNOWN if self.size is UNKNOWN else catalogue.decode(self.size)
+        return self.size is UNKNOWN or placement.has_rdma(self.size)
 
     @property
     def has_gpus(self) -> bool | Unknown:
@@ -59,13 +44,13 @@ class ScaleSetOrVm:
 
     @property
     def may_have_gpus_or_rdma(self) -> bool:
-        """The pack leaves ordinary machines' images alone."""
+        """The image rules apply only to such machines."""
         return self.has_gpus is not False or self.may_have_rdma
 
     def profile(self, path: str, default: Any = None) -> Any:
         """A field that a scale set keeps in its `virtualMachineProfile`, and a VM at its top."""
         prefix = "virtualMachineProfile." if self.is_scale_set else ""
-        return self.resource.get(prefix + path, default)
+        return self.get(prefix + path, default)
 
     def ip_configurations(self, path: str) -> list[Any]:
         """One field of every address that the resource declares inline."""
@@ -84,11 +69,5 @@ def size_has_gpus(size: str | Unknown) -> bool | Unknown:
 
 def each(items: Any, path: str) -> list[Any]:
     """One field of every item that has it. An unknown list gives one UNKNOWN."""
-    if items is UNKNOWN:
-        return [UNKNOWN]
-    values = (field(item, path) for item in items or ())
+    values = (field(item, path) for item in listed(items))
     return [value for value in values if value is not None]
-
-
-def _text(value: Any) -> str | Unknown:
-    return UNKNOWN if value is UNKNOWN else str(value)

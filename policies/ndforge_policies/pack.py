@@ -1,4 +1,4 @@
-"""Serve the rules to Pulumi, in a way that cannot fail open.
+"""Serve the rules to Pulumi, so that a violation is caught before its resource is created.
 
 All are resource policies, because a stack policy runs only after the resources are made. A rule
 that spans resources sees those declared earlier, and so stops the later one.
@@ -7,7 +7,6 @@ that spans resources sees those declared earlier, and so stops the later one.
 import threading
 
 from pulumi_policy import (
-    EnforcementLevel,
     Policy,
     PolicyConfigSchema,
     PolicyPack,
@@ -18,10 +17,11 @@ from pulumi_policy import (
 from pulumi_policy.proxy import UNKNOWN_OBJECT_VALUE, UnknownValueError
 
 from ndforge.placement import UNKNOWN
-from ndforge_node.findings import Status
 from ndforge_policies import access_rules, fleet_rules, image_rules, mig_rules, placement_rules
+from ndforge_policies.maybe import Breach
+from ndforge_policies.reading import read
 from ndforge_policies.resource import Resource
-from ndforge_policies.rule import Breach, Context, Rule
+from ndforge_policies.rule import Context, Rule
 
 RULES = (
     *placement_rules.RULES,
@@ -31,11 +31,7 @@ RULES = (
     *fleet_rules.RULES,
 )
 
-_LEVELS = {
-    Status.FAIL: EnforcementLevel.MANDATORY,
-    Status.WARN: EnforcementLevel.ADVISORY,
-    None: EnforcementLevel.DISABLED,
-}
+_LOCK = threading.Lock()  # Pulumi validates resources side by side
 _ALLOW_EXEMPTIONS = {
     "type": "boolean",
     "default": True,
@@ -51,22 +47,6 @@ class _NotVerifiedError(UnknownValueError):
         self.message = message
 
 
-class _Stack:
-    """The resources of this run, by URN."""
-
-    def __init__(self) -> None:
-        self._parts: dict[str, list[Resource]] = {}
-        self._lock = threading.Lock()
-
-    def add(self, urn: str, parts: list[Resource]) -> list[Resource]:
-        """Remember a resource's parts, and return those of all the others."""
-        with self._lock:
-            self._parts[urn] = parts
-            return [
-                part for other, theirs in self._parts.items() if other != urn for part in theirs
-            ]
-
-
 def sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
@@ -74,7 +54,7 @@ def sentence(text: str) -> str:
 def _violation(rule: Rule, resource: Resource, context: Context) -> Breach:
     breach = rule.check(resource, context)
     may_exempt = rule.exemptible and context.allows_exemptions
-    reason = resource.own_claim(rule.exemption_tag) if breach and may_exempt else ""
+    reason = resource.waiver(rule.exemption_tag) if breach and may_exempt else ""
     if breach is None or (reason and reason is not UNKNOWN):
         return None
     if UNKNOWN in (breach, reason):
@@ -83,10 +63,13 @@ def _violation(rule: Rule, resource: Resource, context: Context) -> Breach:
     return f"{resource.name}: {breach}.\nFix: {rule.fix}.{exemption}"
 
 
-def _policy(rule: Rule, stack: _Stack) -> Policy:
+def _policy(rule: Rule, stack: dict[str, list[Resource]]) -> Policy:
     def validate(args: ResourceValidationArgs, report: ReportViolation) -> None:
-        parts = Resource.of(args.resource_type, args.urn, args.name, args.props).parts
-        others, unverified = stack.add(args.urn, parts), []
+        parts = read(args.resource_type, args.urn, args.name, args.props)
+        with _LOCK:
+            stack[args.urn] = parts
+            others = [part for urn, theirs in stack.items() if urn != args.urn for part in theirs]
+        unverified = []
         for index, part in enumerate(parts):
             violation = _violation(rule, part, Context(others + parts[:index], args.get_config()))
             if violation is UNKNOWN:
@@ -102,7 +85,7 @@ def _policy(rule: Rule, stack: _Stack) -> Policy:
     return ResourceValidationPolicy(
         name=rule.id,
         description=sentence(rule.why),
-        enforcement_level=_LEVELS[rule.status],
+        enforcement_level=rule.level,
         config_schema=PolicyConfigSchema({"allowExemptions": _ALLOW_EXEMPTIONS, **rule.settings}),
         validate=validate,
     )
@@ -110,7 +93,7 @@ def _policy(rule: Rule, stack: _Stack) -> Policy:
 
 def policies() -> list[Policy]:
     """The rules as Pulumi policies, for one run. They can join a pack of your own."""
-    stack = _Stack()
+    stack: dict[str, list[Resource]] = {}  # the resources seen so far, by URN
     return [_policy(rule, stack) for rule in RULES]
 
 

@@ -4,9 +4,10 @@ from ndforge import placement
 from ndforge.placement import UNKNOWN, Unknown
 from ndforge_policies.fabric import placement_of, placement_of_pool
 from ndforge_policies.machines import ScaleSetOrVm
+from ndforge_policies.maybe import Breach
 from ndforge_policies.pools import NodePool
 from ndforge_policies.resource import Resource
-from ndforge_policies.rule import Breach, Context, Rule, either, on_machines, on_pools
+from ndforge_policies.rule import Context, Rule
 
 MAX_NODES = {
     "type": "integer",
@@ -22,7 +23,7 @@ _ON_POOLS_TOO = ("one-zone", "node-limit", "rdma-address-range", "whole-racks")
 def _node_limit(resource: Resource, context: Context) -> int | Unknown:
     """A limit declared in the resource's own tags is a kind of exemption."""
     limit = int(context.settings.get("maxNodes", placement.NODE_LIMIT))
-    claim = resource.own_claim(placement.NODE_LIMIT_TAG)
+    claim = resource.waiver(placement.NODE_LIMIT_TAG)
     if not context.allows_exemptions or not (claim is UNKNOWN or claim.isdecimal()):
         return limit
     return UNKNOWN if claim is UNKNOWN else max(limit, int(claim))
@@ -30,25 +31,23 @@ def _node_limit(resource: Resource, context: Context) -> int | Unknown:
 
 def _as_rule(condition: placement.Condition) -> Rule:
     def check(machines: ScaleSetOrVm, context: Context) -> Breach:
-        limit = _node_limit(machines.resource, context)
+        limit = _node_limit(machines, context)
         return condition.breach(placement_of(machines, context.earlier, limit))
 
     def check_pool(pool: NodePool, context: Context) -> Breach:
-        placed = placement_of_pool(pool, context.earlier, _node_limit(pool.resource, context))
+        placed = placement_of_pool(pool, context.earlier, _node_limit(pool, context))
         breach = condition.breach(placed) if placed else None
         return UNKNOWN if breach and pool.has_mig is UNKNOWN else breach
 
-    catches, checks = condition.catches, [on_machines(check)]
-    if condition.id in _ON_POOLS_TOO:
-        catches += ", or such an AKS pool"
-        checks.append(on_pools(check_pool))
+    on_pools = condition.id in _ON_POOLS_TOO
     return Rule(
         id=condition.id,
         status=condition.status,
-        catches=catches,
+        catches=f"{condition.catches}, or such an AKS pool" if on_pools else condition.catches,
         why=condition.why,
         fix=condition.fix,
-        check=either(*checks),
+        on_machines=check,
+        on_pools=check_pool if on_pools else None,
         settings={"maxNodes": MAX_NODES} if condition.id == "node-limit" else {},
     )
 

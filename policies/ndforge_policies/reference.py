@@ -1,10 +1,7 @@
 """The rules' reference in Markdown. `make docs` puts it at the end of docs/policies.md."""
 
-from ndforge_node.findings import Status
 from ndforge_policies.pack import RULES, sentence
 from ndforge_policies.rule import Rule
-
-_LEVELS = {Status.FAIL: "mandatory", Status.WARN: "advisory", None: "disabled"}
 
 
 def reference() -> str:
@@ -13,7 +10,7 @@ def reference() -> str:
 
 def _section(rule: Rule) -> str:
     rows = {
-        "Level": _LEVELS[rule.status],
+        "Level": rule.level.value,
         "Catches": sentence(rule.catches),
         "Why": sentence(rule.why),
         "Fix": sentence(rule.fix),

@@ -1,19 +1,20 @@
 """What a rule is."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ndforge.placement import UNKNOWN, Unknown
+from pulumi_policy import EnforcementLevel
+
 from ndforge_node.findings import Status
 from ndforge_policies.machines import ScaleSetOrVm
+from ndforge_policies.maybe import Breach
 from ndforge_policies.pools import NodePool
 from ndforge_policies.resource import Resource
 
 EXEMPTION_PREFIX = "ndforge-exempt-"
 
-# What is wrong; UNKNOWN if that takes a value which is not known yet; or None.
-Breach = str | Unknown | None
+_LEVELS = {Status.FAIL: EnforcementLevel.MANDATORY, Status.WARN: EnforcementLevel.ADVISORY}
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,6 @@ class Context:
         return bool(self.settings.get("allowExemptions", True))
 
 
-Check = Callable[[Resource, Context], Breach]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     id: str
@@ -38,7 +36,9 @@ class Rule:
     catches: str
     why: str
     fix: str
-    check: Check
+    on_machines: Callable[[ScaleSetOrVm, Context], Breach] | None = None
+    on_pools: Callable[[NodePool, Context], Breach] | None = None
+    on_any: Callable[[Resource, Context], Breach] | None = None
     settings: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # JSON schemas
     exemptible: bool = True
 
@@ -46,32 +46,14 @@ class Rule:
     def exemption_tag(self) -> str:
         return EXEMPTION_PREFIX + self.id
 
+    @property
+    def level(self) -> EnforcementLevel:
+        return _LEVELS[self.status] if self.status else EnforcementLevel.DISABLED
 
-def on_machines(check: Callable[[ScaleSetOrVm, Context], Breach]) -> Check:
-    """A check of scale sets and VMs, which passes every other resource."""
-
-    def on_resource(resource: Resource, context: Context) -> Breach:
-        machines = ScaleSetOrVm.of(resource)
-        return check(machines, context) if machines else None
-
-    return on_resource
-
-
-def on_pools(check: Callable[[NodePool, Context], Breach]) -> Check:
-    """A check of AKS pools, which passes every other resource."""
-
-    def on_resource(resource: Resource, context: Context) -> Breach:
-        pool = NodePool.of(resource)
-        return check(pool, context) if pool else None
-
-    return on_resource
-
-
-def either(*checks: Check) -> Check:
-    return lambda resource, context: worst(check(resource, context) for check in checks)
-
-
-def worst(breaches: Iterable[Breach]) -> Breach:
-    """The first that is certain, so that no unknown value hides it."""
-    found = [breach for breach in breaches if breach is not None]
-    return min(found, key=lambda breach: breach is UNKNOWN, default=None)
+    def check(self, resource: Resource, context: Context) -> Breach:
+        """A resource passes if the rule has no check for its kind."""
+        if self.on_machines and isinstance(resource, ScaleSetOrVm):
+            return self.on_machines(resource, context)
+        if self.on_pools and isinstance(resource, NodePool):
+            return self.on_pools(resource, context)
+        return self.on_any(resource, context) if self.on_any else None

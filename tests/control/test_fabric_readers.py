@@ -129,7 +129,8 @@ class TestBaselines:
         key = Key(H100.name, "24.04.2025100801", "580.65.06", stages.settings(H100))
         baseline = Baselines(STORED).load(key.id)
         assert (baseline.id, baseline.key) == (STORED_ID, key)
-        assert [baseline.gbs(stage, 2) for stage in Stage] == [None, 370, None, 362]
+        figures = [baseline.figure(stage, 2) for stage in Stage]
+        assert [it and it.curve[max(it.curve)] for it in figures] == [None, 370, None, 362]
 
     @pytest.mark.parametrize("given", ["", "../" + STORED_ID, "abc"])
     def test_an_id_that_names_none_gives_none(self, given):

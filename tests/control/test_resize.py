@@ -128,13 +128,13 @@ def test_a_named_node_that_is_busy_can_be_waited_for(lab):
 
 
 def test_a_job_that_starts_after_the_question_stops_the_shrink(lab):
-    with mock.patch("ndforge.cli.resize.agree", lambda *_, **__: lab.start_job(THIRD)):
+    with mock.patch("ndforge.cli.sizing.agree", lambda *_, **__: lab.start_job(THIRD)):
         assert resize(lab, 1).code == 1
     assert (counts(lab), is_at_rest(lab)) == ((3, 3, 3), True)
 
 
 def test_a_node_lost_after_the_question_stops_the_shrink(lab):
-    with mock.patch("ndforge.cli.resize.agree", lambda *_, **__: lab.cloud.resize(2)):
+    with mock.patch("ndforge.cli.sizing.agree", lambda *_, **__: lab.cloud.resize(2)):
         assert resize(lab, 2, "--remove", FIRST).code == 1
     assert lab.names == [FIRST, SECOND]
 

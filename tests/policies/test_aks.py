@@ -8,7 +8,7 @@ import pytest
 
 from ndforge.changes.aks_request import pool_properties, template
 from ndforge_policies import RULES
-from ndforge_policies.resource import Resource
+from ndforge_policies.reading import read
 from ndforge_policies.rule import Context
 from support.builders import GB200, H100
 from support.policy_samples import (
@@ -176,7 +176,7 @@ def test_the_layouts_that_pass_are_those_within_a_gpus_slots_and_slices():
     for length in range(1, 5):
         for layout in combinations_with_replacement(slots, length):
             kind, inputs = generic_pool(pool(**mixed(*(f"MIG{g}g" for g in layout))))
-            breach = RULE["mig-layout"].check(Resource.of(kind, "", "", inputs), Context([], {}))
+            breach = RULE["mig-layout"].check(*read(kind, "", "", inputs), Context([], {}))
             assert (breach is None) == (sum(layout) <= 7 and sum(map(slots.get, layout)) <= 8)
 
 
@@ -199,7 +199,7 @@ def test_the_gpu_ceiling_counts_pools(resources, expected):
 
 def test_no_exemptions_sees_an_inline_pools_tags():
     kind, inputs = aks_cluster(gpu=pool(tags=EXEMPT))
-    parts = Resource.of(kind, "urn", "aks", inputs).parts
+    parts = read(kind, "urn", "aks", inputs)
     flagged = [part.name for part in parts if RULE["no-exemptions"].check(part, Context([], {}))]
     assert flagged == ["aks, pool gpu"]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from ndforge_node import events, verdict
@@ -25,23 +26,18 @@ _MOST_UNSENT = 20
 _NO_VERDICT = unknown("verdict", "the gate", "its verdict is still to come", "see this pod's log")
 
 
+@dataclass
 class Agent:
     """It reads what the gate and the watcher store, so that neither can hold it up."""
 
-    def __init__(
-        self,
-        host: Host,
-        api: NodeApi,
-        state_dir: Path,
-        gate_seconds: float,
-        tolerated: Collection[str] = (),
-    ) -> None:
-        self._host = host
-        self._api = api
-        self._state_dir = state_dir
-        self._gate_seconds = gate_seconds
-        self._tolerated = tolerated
-        self._started = host.uptime()
+    host: Host
+    api: NodeApi
+    state_dir: Path
+    gate_seconds: float
+    tolerated: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        self._started = self.host.uptime()
         self._acted_on: Evidence | None = None
         self._next_look = -math.inf
         self._unsent: list[Notice] = []
@@ -50,12 +46,12 @@ class Agent:
     def step(self) -> None:
         """Call often: it asks the API server only when there is news, or a look is due."""
         evidence = self._evidence()
-        if evidence == self._acted_on and self._host.uptime() < self._next_look:
+        if evidence == self._acted_on and self.host.uptime() < self._next_look:
             return
         try:
             troubled = self._reconcile(evidence)
             while self._unsent:
-                self._api.announce(self._unsent[0])
+                self.api.announce(self._unsent[0])
                 del self._unsent[0]
             self._complaint = ""
         except ConflictError:
@@ -68,21 +64,21 @@ class Agent:
             self._complaint = str(error)
         self._acted_on = evidence
         looks = _TROUBLED_LOOKS if troubled else _CALM_LOOKS
-        self._next_look = self._host.uptime() + self._gate_seconds / looks
+        self._next_look = self.host.uptime() + self.gate_seconds / looks
 
     def _evidence(self) -> Evidence:
-        host, schedule = self._host, events.load(self._state_dir, self._host)
-        gate = verdict.of_this_boot(self._state_dir, host, verdict.MAX_AGE_SECONDS)
+        host, schedule = self.host, events.load(self.state_dir, self.host)
+        gate = verdict.of_this_boot(self.state_dir, host, verdict.MAX_AGE_SECONDS)
         findings = [*(gate or [_NO_VERDICT]), *maintenance.judge(schedule)]
         is_new = host.uptime() - self._started < _START_SECONDS
         return Evidence(findings, host.boot_id(), starting=is_new and not (gate and schedule))
 
     def _reconcile(self, evidence: Evidence) -> bool:
         """True while there is a reason to keep pods away."""
-        node = self._api.read()
-        record = cordon.decide(node, evidence, self._tolerated)
+        node = self.api.read()
+        record = cordon.decide(node, evidence, self.tolerated)
         if patch := node.patch_to(record):
-            self._api.patch(patch)
+            self.api.patch(patch)
             for notice in cordon.notices(node, record):
                 log.info("%s: %s", notice.reason, notice.message)
                 self._unsent = [*self._unsent, notice][-_MOST_UNSENT:]

@@ -39,23 +39,24 @@ def main(argv: Sequence[str] | None = None, host: Host | None = None) -> int:
     args = _parser().parse_args(argv)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     try:
+        expected = Expected(args.gpu_vendor, args.gpus, args.ib_ports, args.ib_rate, args.nvlinks)
+        rules = Rules(tool_timeout_seconds=args.timeout)
         if args.command == "agent":
-            return _serve(args, host or MountedHost(args.root))
-        findings = gates.check_pod(host or Host(), _expected(args), args.mig, _rules(args))
-        return common.report(findings, args)
+            return _serve(args, host or MountedHost(args.root), expected, rules)
+        return common.report(gates.check_pod(host or Host(), expected, args.mig, rules), args)
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
         return _EXIT_USAGE
 
 
-def _serve(args: argparse.Namespace, host: Host) -> int:
+def _serve(args: argparse.Namespace, host: Host, expected: Expected, rules: Rules) -> int:
     """Ends only if a thread has died, so that the kubelet starts it again."""
     agent = Agent(host, _api(args), args.state_dir, args.interval, args.tolerate)
     # With these settings it approves no event, which would cut the notice short for AKS's drain.
     watcher = Watcher(host, Imds(args.imds), args.state_dir, Settings())
     threads = [
         threading.Thread(target=watcher.run, daemon=True),
-        threading.Thread(target=_keep_checking, args=(args, host), daemon=True),
+        threading.Thread(target=_keep_checking, args=(args, host, expected, rules), daemon=True),
     ]
     # A container's first process ignores the signals that it has no handler for.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -67,11 +68,11 @@ def _serve(args: argparse.Namespace, host: Host) -> int:
     return 1
 
 
-def _keep_checking(args: argparse.Namespace, host: Host) -> None:
+def _keep_checking(args: argparse.Namespace, host: Host, expected: Expected, rules: Rules) -> None:
     logged: list[Finding] | None = None
     while True:
         counters = memory.counters(args.state_dir, host)
-        outcome = gates.check_node(host, _expected(args), args.mig, _rules(args), counters)
+        outcome = gates.check_node(host, expected, args.mig, rules, counters)
         verdict.record(outcome.findings, args.state_dir, host)
         memory.save_counters(outcome.counters, args.state_dir, host)
         # Without the fixes, which speak of the HPC image and its services.
@@ -92,14 +93,6 @@ def _api(args: argparse.Namespace) -> NodeApi:
             "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT name no API server",
             fix="run this in a pod, as `ndforge aks manifests` does",
         ) from None
-
-
-def _expected(args: argparse.Namespace) -> Expected:
-    return Expected(args.gpu_vendor, args.gpus, args.ib_ports, args.ib_rate, args.nvlinks)
-
-
-def _rules(args: argparse.Namespace) -> Rules:
-    return Rules(tool_timeout_seconds=args.timeout)
 
 
 def _names(text: str) -> list[str]:

@@ -12,9 +12,11 @@ from ndforge_node import store
 MANAGER = "ndforge-agent"
 RECORD = "ndforge/gate"  # the only annotation that the agent writes
 TOLERATE = "ndforge/tolerate"
+HOLD = "ndforge/hold"  # how a person says that a cordon must stay
+MIGRATING = "ndforge/migrating"  # the mark of `ndforge aks migrate`
 
 # Cordoning a cordoned node writes nothing, so only such marks show that another wants it too.
-_CLAIMING_ANNOTATIONS = ("ndforge/hold", "ndforge/migrating")
+_CLAIMING_ANNOTATIONS = (HOLD, MIGRATING)
 _CLAIMING_TAINTS = (
     "remediator.kubernetes.azure.com/unschedulable",  # AKS's node auto-drain
     "ToBeDeletedByClusterAutoscaler",
@@ -75,7 +77,7 @@ class KubernetesNode:
     version: str
     unschedulable: bool
     record: Record
-    cordoned_by: frozenset[str]  # the field managers of `spec.unschedulable`
+    cordoned_by: frozenset[str]
     claim: str | None
     tolerated: frozenset[str]
 
@@ -98,21 +100,31 @@ class KubernetesNode:
             version=metadata["resourceVersion"],
             unschedulable=spec.get("unschedulable", False),
             record=Record.parse(annotations.get(RECORD, "")),
-            cordoned_by=frozenset(
-                entry.get("manager", "")
-                for entry in metadata.get("managedFields", ())
-                if "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
-            ),
+            cordoned_by=cordon_managers(metadata),
             claim=claims[0] if claims else None,
             tolerated=frozenset(annotations.get(TOLERATE, "").replace(",", " ").split()),
         )
 
     def patch_to(self, record: Record) -> dict[str, object] | None:
-        """A merge patch that the server refuses if the node has changed. None if none is needed."""
+        """The patch that stores the record and applies its cordon; None if none is needed."""
         lifts = self.has_our_cordon and not record.cordoned
         sets = record.cordoned and not self.unschedulable
         if record == self.record and not sets:
             return None
-        metadata = {"resourceVersion": self.version, "annotations": {RECORD: record.to_json()}}
-        spec = {"spec": {"unschedulable": sets}} if sets or lifts else {}
-        return {"metadata": metadata, **spec}
+        cordon = sets if sets or lifts else None
+        return merge_patch(self.version, {RECORD: record.to_json()}, cordon)
+
+
+def cordon_managers(metadata: Mapping[str, Any]) -> frozenset[str]:
+    """The field managers of a node's `spec.unschedulable`."""
+    return frozenset(
+        entry.get("manager", "")
+        for entry in metadata.get("managedFields", ())
+        if "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
+    )
+
+
+def merge_patch(version: str, annotations: object, cordon: bool | None) -> dict[str, object]:
+    """The version makes the server refuse the patch if the node has changed meanwhile."""
+    spec = {} if cordon is None else {"spec": {"unschedulable": cordon}}
+    return {"metadata": {"resourceVersion": version, "annotations": annotations}, **spec}

@@ -55,8 +55,7 @@ def join(machine: Machine) -> None:
     features = gres.split(":")[1] + (",containers" if host.names(PLUGINS_DIR) else "")
     known = slurm.nodes().get(slurm.name)
     held = known.reason.text if known and known.is_kept_out else None
-    is_invalid = known and "invalid_reg" in known.states
-    if known and (known.address != address or known.gres != gres or is_invalid):
+    if known and (known.address != address or known.gres != gres or known.is_invalid):
         # The record is of an earlier machine of this name, and Slurm would never correct it.
         machine.run("systemctl", "stop", "slurmd.service")
         slurm.update("State=DOWN", f"Reason={held or BOOTING}")

@@ -84,6 +84,30 @@ class SlurmNode:
         return "not_responding" not in self.states
 
     @property
+    def is_down(self) -> bool:
+        return "down" in self.states or not self.is_responding
+
+    @property
+    def is_invalid(self) -> bool:
+        """Whether the controller has refused the hardware that it registered with."""
+        return "invalid_reg" in self.states
+
+    @property
+    def is_free(self) -> bool:
+        """Whether a new job could have all of it at once."""
+        return self.states <= {"idle", "planned", "cloud"}
+
+    @property
+    def awaits_ping(self) -> bool:
+        """Slurm counts a resumed node as silent until it has answered a ping."""
+        return "idle" in self.states and not (self.is_responding or self.is_drained)
+
+    @property
+    def why_out(self) -> str:
+        """The reason, for people, if it has one and takes no jobs."""
+        return "" if self.takes_jobs or self.reason.text == "none" else self.reason.text
+
+    @property
     def owner(self) -> Owner:
         """A reason can outlast its drain, and then it means nothing."""
         return self.reason.owner if self.states & {"down", "drain", "fail"} else Owner.NOBODY

@@ -30,10 +30,9 @@ _TEMPLATE_SCHEMA = "https://schema.management.azure.com/schemas/2019-04-01/deplo
 
 
 def pool_properties(pool: Pool, stack: str, tags: Mapping[str, str]) -> dict[str, Any]:
-    # With no surge, an upgrade must be allowed to take a node out.
-    upgrade = {"maxSurge": pool.max_surge} | (
-        {"maxUnavailable": "1"} if pool.max_surge == "0" else {}
-    )
+    upgrade = {"maxSurge": pool.max_surge}
+    if pool.max_surge == "0":  # with no surge, an upgrade must be allowed to take a node out
+        upgrade["maxUnavailable"] = "1"
     properties = {
         "count": pool.nodes,
         "vmSize": pool.size,

@@ -2,27 +2,29 @@
 
 import shlex
 import sys
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict
+from typing import Annotated, Any
 
 import typer
 
 from ndforge.cli.common import JsonOption
-from ndforge.cli.operating import condensed, on_cluster, report
+from ndforge.cli.operating import condensed, on_cluster, optional_nodes, report
 from ndforge.cli.terminal import say
-from ndforge.control.ports import Failure
+from ndforge.control import node_names
+from ndforge.control.fabric import peers
+from ndforge.control.ports import Failure, UnreachableError
+from ndforge.operate import overview
+from ndforge.operate.session import Session
+from ndforge.operate.ssh import Finished
+from ndforge.words import grouped
 from ndforge_node.findings import Finding, Status, render_text, worst
-
-if TYPE_CHECKING:
-    from ndforge.operate.session import Session
-    from ndforge.operate.ssh import Finished
 
 _HOSTFILE = "hostfile"
 
 
 @on_cluster
 def execute(
-    cluster: "Session",
+    cluster: Session,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
     nodes: Annotated[
         list[str] | None,
@@ -35,58 +37,41 @@ def execute(
     as_json: JsonOption = False,
 ) -> None:
     """Run a command on every GPU node at once. One quoted word is a line for bash."""
-    from ndforge.control import node_names
-
     inventory = cluster.inventory
     machines = node_names.pick(inventory.machines, nodes) if nodes else inventory.nodes
     script = command[0] if len(command) == 1 else shlex.join(command)
-    results = cluster.ssh.run(inventory, machines, script, root=sudo, seconds=timeout)
+    results = cluster.ssh.run(inventory, machines, script, as_root=sudo, seconds=timeout)
     findings = [_judge(name, result) for name, result in results.items()]
-    outputs = [_output(name, result) for name, result in results.items()]
+    outputs = [{"name": name, **_output(result)} for name, result in results.items()]
     if as_json:
-        report(findings, as_json, nodes=[asdict(each) for each in outputs])
+        report(findings, as_json, nodes=outputs)
+    # Each line starts with the machine's name, as with pdsh, so that grep and dshbak work on it.
     for each in outputs:
-        _print_labelled(each)
+        for text, stream in ((each["stdout"], sys.stdout), (each["stderr"], sys.stderr)):
+            stream.writelines(f"{each['name']}: {line}\n" for line in text.splitlines())
+            stream.flush()
     if problems := [each for each in findings if each.status is not Status.PASS]:
         say(render_text(condensed(problems)))
     raise typer.Exit(worst(findings).exit_code)
 
 
-@dataclass(frozen=True)
-class _Output:
-    name: str
-    exit_code: int | None
-    stdout: str
-    stderr: str
-
-
-def _judge(name: str, result: "Finished | Failure") -> Finding:
+def _judge(name: str, result: Finished | Failure) -> Finding:
     if isinstance(result, Failure):
         return Finding("node-unreachable", Status.UNKNOWN, name, result.problem, result.fix)
     status = Status.FAIL if result.exit_code else Status.PASS
     return Finding("exec", status, name, f"exit status {result.exit_code}")
 
 
-def _output(name: str, result: "Finished | Failure") -> _Output:
+def _output(result: Finished | Failure) -> dict[str, Any]:
     if isinstance(result, Failure):
-        return _Output(name, None, result.output.decode(errors="replace"), "")
-    return _Output(name, result.exit_code, result.stdout.decode(errors="replace"), result.stderr)
-
-
-def _print_labelled(output: _Output) -> None:
-    """Start each line with the machine's name, as pdsh does, so that grep and dshbak work on it."""
-    for text, stream in ((output.stdout, sys.stdout), (output.stderr, sys.stderr)):
-        stream.writelines(f"{output.name}: {line}\n" for line in text.splitlines())
-        stream.flush()
+        return {"exit_code": None, "stdout": result.output.decode(errors="replace"), "stderr": ""}
+    return asdict(result) | {"stdout": result.stdout.decode(errors="replace")}
 
 
 @on_cluster
 def hostfile(
-    cluster: "Session",
-    nodes: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[NODE...]", help="These, healthy or not.", show_default=False),
-    ] = None,
+    cluster: Session,
+    nodes: Annotated[list[str] | None, optional_nodes("These, healthy or not.")] = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every node, healthy or not.")] = False,
     names: Annotated[bool, typer.Option("--names", help="Host names, not addresses.")] = False,
     install: Annotated[
@@ -95,11 +80,6 @@ def hostfile(
     ] = False,
 ) -> None:
     """Print the usable nodes for mpirun or DeepSpeed, with a slot for each GPU."""
-    from ndforge.control.errors import UnreachableError
-    from ndforge.control.fabric import peers
-    from ndforge.operate import overview
-    from ndforge.words import grouped
-
     inventory = cluster.inventory
     chosen = cluster.pick(nodes) if nodes else list(inventory.nodes)
     if not (nodes or everyone):

@@ -1,20 +1,21 @@
 """`ndforge image upgrade`"""
 
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from ndforge.cli import stacks
 from ndforge.cli.common import JsonOption, YesOption
 from ndforge.cli.operating import agree, on_stack, report
-
-if TYPE_CHECKING:
-    from ndforge.operate.session import Session
+from ndforge.control import image_versions
+from ndforge.control.upgrade import image
+from ndforge.operate.session import Session
 
 
 @on_stack
 def upgrade(
-    cluster: "Session",
+    cluster: Session,
     version: Annotated[
         str, typer.Argument(metavar="VERSION", help="An exact version, or a custom image's id.")
     ],
@@ -28,14 +29,10 @@ def upgrade(
     as_json: JsonOption = False,
 ) -> None:
     """Try an image on canaries against the baseline, then upgrade the rest or go back."""
-    from ndforge.cli.stacks import open_stack
-    from ndforge.control import image_versions
-    from ndforge.control.upgrade import image
-
     assert cluster.stack
     spec = cluster.stack.spec
     target = image_versions.target(spec, version)
-    stack = open_stack(cluster.stack.project, cluster.stack.name, create=False)
+    stack = stacks.open_stack(cluster.stack.project, cluster.stack.name, create=False)
     ask = partial(agree, yes=yes)
     findings = image.upgrade(cluster, stack, spec, target, ask, canaries=canary, force=force)
     report(findings, as_json, images={node.name: node.image for node in cluster.inventory.nodes})

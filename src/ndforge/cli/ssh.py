@@ -5,16 +5,18 @@ import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from ndforge.cli.operating import on_cluster
+from ndforge.control import node_names
+from ndforge.control.ports import UnreachableError
 from ndforge.errors import InputError
-
-if TYPE_CHECKING:
-    from ndforge.operate.session import Session
+from ndforge.operate import ssh_config, ssh_failures
+from ndforge.operate.session import Session
+from ndforge.operate.ssh import program
 
 _OURS = ("-s", "--stack", "--cluster", "-g", "--resource-group", "--ssh-key", "--ssh-user")
 # A run of ssh's flags that ends in one whose value is the next word.
@@ -57,18 +59,13 @@ class SshCommand(TyperCommand):
 
 @on_cluster
 def ssh(
-    cluster: "Session",
+    cluster: Session,
     words: Annotated[
         list[str] | None,
         typer.Argument(metavar="[SSH OPTION...] [NODE] [COMMAND...]", show_default=False),
     ] = None,
 ) -> None:
     """Log in to the head or a node. It takes ssh's options, so `rsync -e` can use it."""
-    from ndforge.control import node_names
-    from ndforge.control.errors import UnreachableError
-    from ndforge.operate import ssh_config, ssh_failures
-    from ndforge.operate.ssh import program
-
     line = SshCommandLine.parse(words or [])
     user, at, name = (line.destination or "").rpartition("@")
     machines = node_names.pick(cluster.inventory.machines, [name]) if name else [cluster.head()]
@@ -85,9 +82,7 @@ def ssh(
 
 
 @on_cluster
-def ssh_config(cluster: "Session") -> None:
+def print_config(cluster: Session) -> None:
     """Print every machine's entry for ssh, scp, rsync and VS Code."""
-    from ndforge.operate.ssh_config import render
-
     cluster.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    print(render(cluster.inventory, cluster.access), end="")
+    print(ssh_config.render(cluster.inventory, cluster.access), end="")

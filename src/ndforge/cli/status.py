@@ -1,25 +1,27 @@
 """`ndforge status`"""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ndforge.cli.common import JsonOption
 from ndforge.cli.operating import condensed, on_cluster, printable, report
 from ndforge.cli.terminal import table, wants_colour
+from ndforge.control.repairs import readmission
+from ndforge.operate import overview
+from ndforge.operate.overview import Overview, Row
+from ndforge.operate.session import Session
+from ndforge.operate.status import judge
 from ndforge_node.findings import Status, render_text, worst
 
-if TYPE_CHECKING:
-    from ndforge.operate.overview import Overview, Row
-    from ndforge.operate.session import Session
-
+_HEADING = ("ID", "HOST", "POWER", "GATE", "SLURM", "MAINTENANCE", "STALE", "REASON")
 _LONGEST_CELL = 70
 
 
 @on_cluster
 def status(
-    cluster: "Session",
+    cluster: Session,
     wait: Annotated[
         bool, typer.Option("--wait", help="First wait until every node has booted and been judged.")
     ] = False,
@@ -29,10 +31,6 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show each node's health, the usable GPUs and the cost."""
-    from ndforge.control.repairs import readmission
-    from ndforge.operate import overview
-    from ndforge.operate.status import judge
-
     if wait:
         readmission.await_gates(cluster, cluster.inventory.nodes, timeout)
     seen = overview.gather(cluster, cluster.spec)
@@ -40,17 +38,13 @@ def status(
     if as_json:
         report(findings, as_json, **_document(seen))
     problems = condensed([each for each in findings if each.status is not Status.PASS])
-    parts = [_table(seen), render_text(problems, colour=wants_colour()), _summary(seen)]
+    rows = [_HEADING, *map(_cells, seen.rows)]
+    parts = [table(rows), render_text(problems, colour=wants_colour()), _summary(seen)]
     print("\n\n".join(filter(None, parts)))
     raise typer.Exit(worst(findings).exit_code)
 
 
-def _table(seen: "Overview") -> str:
-    heading = ("ID", "HOST", "POWER", "GATE", "SLURM", "MAINTENANCE", "STALE", "REASON")
-    return table([heading, *map(_cells, seen.rows)])
-
-
-def _cells(row: "Row") -> Sequence[str]:
+def _cells(row: Row) -> Sequence[str]:
     node = row.node
     power = node.power if node.provisioning == "succeeded" else f"{node.power}, {node.provisioning}"
     events = [event.type for event in row.reading.events]
@@ -74,7 +68,7 @@ def _cells(row: "Row") -> Sequence[str]:
     )
 
 
-def _summary(seen: "Overview") -> str:
+def _summary(seen: Overview) -> str:
     size, nodes, usable = seen.inventory.size, len(seen.rows), seen.usable_nodes
     text = f"{usable} of {nodes} nodes usable: {seen.usable_gpus} of {nodes * size.gpus} GPUs."
     if stale := sum(bool(row.needs_sync or row.needs_reimage) for row in seen.rows):
@@ -84,7 +78,7 @@ def _summary(seen: "Overview") -> str:
     return f"{text} Set ndforge:usdPerNodeHour to see the cost."
 
 
-def _document(seen: "Overview") -> dict[str, object]:
+def _document(seen: Overview) -> dict[str, object]:
     head, cost = seen.inventory.head, seen.cost
     return {
         "nodes": [_node(row) for row in seen.rows],
@@ -102,7 +96,7 @@ def _document(seen: "Overview") -> dict[str, object]:
     }
 
 
-def _node(row: "Row") -> dict[str, object]:
+def _node(row: Row) -> dict[str, object]:
     node = row.node
     return {
         "instance_id": node.instance_id,

@@ -7,9 +7,8 @@ from typing import Literal
 
 from ndforge.control import holds
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Node
-from ndforge.control.ports import Cause, Failure, Order, Request
+from ndforge.control.ports import Cause, Failure, Order, Request, UnreachableError
 from ndforge.control.slurm import RequeueJob, Slurm
 from ndforge.errors import InputError, NdforgeError
 from ndforge.words import grouped, listed
@@ -27,7 +26,6 @@ class Processes:
     use_gpus: bool | None = False  # None if the GPUs cannot be asked
 
 
-@dataclass(frozen=True)
 class ListProcesses(Request[Processes]):
     seconds = 45
     # The brackets keep pgrep's pattern from matching this script.
@@ -45,7 +43,6 @@ if grep -qx '[0-9]\\+' <<<"$pids"; then echo gpus-used; fi
         return Processes(uploads, None if b"gpus-unread" in words and not use_gpus else use_gpus)
 
 
-@dataclass(frozen=True)
 class TrySudo(Order):
     script = "true"
 
@@ -107,14 +104,11 @@ def check(
     cluster: Cluster, nodes: Sequence[Node], when_busy: WhenBusy, *, strict: bool = False
 ) -> list[str]:
     """Raise now what `vacate` would raise later, or return the lines that the plan should add."""
-    _require_sudo(cluster)
-    found = survey(cluster, nodes)
-    _refuse(found, when_busy, strict or _needs_certainty(cluster, found, when_busy))
-    verb = "It waits for" if when_busy == "wait" else "It cuts off"
-    return [
-        *(f"{verb} {work} on {names}." for work, names in _work(found)),
-        *(f"Whether work runs on {names} cannot be told: {why}." for why, names in _doubts(found)),
-    ]
+    # Without sudo no node could be drained or tested, and no evidence saved.
+    failure = cluster.ask(cluster.head(), TrySudo()) if cluster.inventory.head else None
+    if failure and failure.cause is Cause.NO_SUDO:
+        raise InputError(f"this needs root on the machines: {failure.problem}", fix=failure.fix)
+    return _accept(cluster, survey(cluster, nodes), when_busy, strict)
 
 
 def vacate(
@@ -140,7 +134,7 @@ def vacate(
     try:
         # A job may have started since the operator was asked.
         found = _await_idle(cluster, nodes) if when_busy == "wait" else survey(cluster, nodes)
-        _refuse(found, when_busy, strict or _needs_certainty(cluster, found, when_busy))
+        _accept(cluster, found, when_busy, strict)
     except NdforgeError:
         with contextlib.suppress(UnreachableError):
             holds.release(cluster, newly_held, purpose)
@@ -174,14 +168,6 @@ def _await_idle(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, Activity]:
         cluster.clock.sleep(_POLL_SECONDS)
 
 
-def _require_sudo(cluster: Cluster) -> None:
-    """Without sudo no node could be drained or tested, and no evidence saved."""
-    head = cluster.inventory.head
-    failure = cluster.ask(head, TrySudo()) if head else None
-    if failure and failure.cause is Cause.NO_SUDO:
-        raise InputError(f"this needs root on the machines: {failure.problem}", fix=failure.fix)
-
-
 def _needs_certainty(cluster: Cluster, found: Mapping[str, Activity], when_busy: WhenBusy) -> bool:
     """Whether to refuse nodes whose work cannot be seen for a silent head or controller.
 
@@ -199,24 +185,24 @@ def _needs_certainty(cluster: Cluster, found: Mapping[str, Activity], when_busy:
     return refusal is None
 
 
-def _refuse(found: Mapping[str, Activity], when_busy: WhenBusy, strict: bool) -> None:
-    if when_busy == "refuse" and (busy := _work(found)):
+def _accept(
+    cluster: Cluster, found: Mapping[str, Activity], when_busy: WhenBusy, strict: bool
+) -> list[str]:
+    """Say what going on would do to the work that was found, or raise if that is not allowed."""
+    strict = strict or _needs_certainty(cluster, found, when_busy)
+    busy = grouped({name: each.summary for name, each in found.items()})
+    doubts = grouped({name: each.doubt for name, each in found.items()})
+    unknowns = [f"work runs on {names} cannot be told: {why}" for why, names in doubts]
+    if when_busy == "refuse" and busy:
         raise NdforgeError(
             "; ".join(f"{work} runs on {names}" for work, names in busy),
             fix="pass --wait to go on when it has ended, or --force to cut it off",
         )
-    if when_busy != "force" and strict and (doubts := _doubts(found)):
+    if when_busy != "force" and strict and unknowns:
         raise UnreachableError(
-            "; ".join(
-                f"whether work runs on {names} cannot be told: {why}" for why, names in doubts
-            ),
+            "; ".join(f"whether {each}" for each in unknowns),
             fix="see `ndforge status`; if you are sure that none does, pass --force",
         )
-
-
-def _work(found: Mapping[str, Activity]) -> list[tuple[str, str]]:
-    return grouped({name: each.summary for name, each in found.items()})
-
-
-def _doubts(found: Mapping[str, Activity]) -> list[tuple[str, str]]:
-    return grouped({name: each.doubt for name, each in found.items()})
+    verb = "It waits for" if when_busy == "wait" else "It cuts off"
+    effects = [f"{verb} {work} on {names}." for work, names in busy]
+    return effects + [f"Whether {each}." for each in unknowns]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ndforge.control import node_names
-from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Head, Inventory, Machine, Node
 from ndforge.control.ports import (
     Answer,
@@ -16,6 +15,7 @@ from ndforge.control.ports import (
     JournalEntry,
     Request,
     Shell,
+    UnreachableError,
 )
 from ndforge.control.slurm import Slurm
 from ndforge.errors import NdforgeError
@@ -37,7 +37,8 @@ class Cluster:
     slurm: Slurm | None = field(init=False)
 
     def __post_init__(self) -> None:
-        self.slurm = Slurm(self._ask_head) if self.refresh().runs_slurm else None
+        runs_slurm = self.refresh().runs_slurm
+        self.slurm = Slurm(lambda request: self.ask(self.head(), request)) if runs_slurm else None
 
     def refresh(self) -> Inventory:
         self.inventory = self.azure.read()
@@ -74,6 +75,18 @@ class Cluster:
         """Slurm's view of each node, by name. It is empty on a cluster without Slurm."""
         return self.slurm.nodes() if self.slurm else {}
 
+    def slurm_nodes_if_up(self) -> dict[str, SlurmNode]:
+        """Like `slurm_nodes`, but empty too while Slurm does not answer."""
+        try:
+            return self.slurm_nodes()
+        except UnreachableError:
+            return {}
+
+    def in_slurm(self, nodes: Iterable[Node]) -> dict[Node, SlurmNode]:
+        """Slurm's view of those of these nodes that it knows."""
+        known = self.slurm_nodes()
+        return {node: known[node.name] for node in nodes if node.name in known}
+
     def unfinished(self, operation: str) -> JournalEntry | None:
         return self.journal.find(self.inventory, operation)
 
@@ -92,6 +105,3 @@ class Cluster:
             yield passed
             self.clock.sleep(every)
             passed = self.clock.monotonic() - start
-
-    def _ask_head(self, request: Request[Answer]) -> Answer | Failure:
-        return self.ask(self.head(), request)

@@ -5,7 +5,6 @@ operator's own drain is never overwritten or lifted here.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ndforge.control.cluster import Cluster
 from ndforge.control.inventory import Node
@@ -13,7 +12,6 @@ from ndforge.control.ports import Order
 from ndforge_node.slurm.client import BOOTING, HOLD_PREFIX
 
 
-@dataclass(frozen=True)
 class Admit(Order):
     """Have the agent drain or resume its node, by the gate's stored verdict."""
 
@@ -25,8 +23,7 @@ def reason(purpose: str) -> str:
 
 
 def held_for(cluster: Cluster, nodes: Sequence[Node], *purposes: str) -> list[Node]:
-    in_slurm = cluster.slurm_nodes()
-    return [n for n in nodes if n.name in in_slurm and in_slurm[n.name].hold in purposes]
+    return [node for node, known in cluster.in_slurm(nodes).items() if known.hold in purposes]
 
 
 def hold(
@@ -38,10 +35,9 @@ def hold(
     """
     if cluster.slurm is None:
         return []
-    in_slurm = cluster.slurm.nodes()
-    known = [node for node in nodes if node.name in in_slurm]
-    free = [node for node in known if not in_slurm[node.name].is_kept_out]
-    again = [node for node in known if overwrite and in_slurm[node.name].hold is not None]
+    known = cluster.in_slurm(nodes)
+    free = [node for node in known if not known[node].is_kept_out]
+    again = [node for node in known if overwrite and known[node].hold is not None]
     cluster.slurm.drain([node.name for node in (*free, *again)], reason(purpose))
     unregistered = [node for node in nodes if node not in known]
     for node in unregistered:  # one at a time, as any of them may register meanwhile

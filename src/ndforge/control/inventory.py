@@ -1,7 +1,7 @@
 """A cluster as Azure lists it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from ndforge import catalogue
@@ -49,7 +49,6 @@ class Head(Machine):
     size: str
     public_address: str | None = None
     user_data: str | None = None  # base64
-    tags: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

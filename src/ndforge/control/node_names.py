@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TypeVar
 
 from ndforge.control.inventory import Machine, Node
@@ -39,9 +39,9 @@ class InstanceIds:
         return [node for node in nodes if node.instance_id not in ids]
 
 
-def expand(hostlist: str) -> Iterator[str]:
-    """Expand a hostlist, as `sinfo` prints it: `gpu-[01-03,07],gpu-0a`."""
-    for item in _ITEM.findall(hostlist):
+def expand(*hostlists: str) -> Iterator[str]:
+    """Expand hostlists, as `sinfo` prints them: `gpu-[01-03,07],gpu-0a`."""
+    for item in chain.from_iterable(map(_ITEM.findall, hostlists)):
         ranged = _RANGES.fullmatch(item)
         if not ranged:
             yield item
@@ -70,7 +70,7 @@ def aliases(machine: Machine) -> set[str]:
 def pick(machines: Sequence[M], given: Iterable[str]) -> list[M]:
     """The machines that are named, in the order given and each once."""
     known = {alias: machine for machine in machines for alias in aliases(machine)}
-    names = [name for text in given for name in expand(text)]
+    names = list(expand(*given))
     if not names:
         raise InputError("no node is named", fix=_choices(machines))
     if unknown := [name for name in names if name.lower() not in known]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from ndforge.arm.properties import Properties
 from ndforge.control.inventory import Inventory, Machine, Node
+from ndforge.errors import NdforgeError
 from ndforge_node.findings import Finding
 
 Answer = TypeVar("Answer")
@@ -55,7 +56,7 @@ class Azure(Protocol):
 class Request(Generic[Answer]):
     """Something to ask of a machine: a script for bash, and how to read what it prints.
 
-    Each kind is a frozen dataclass, so a fake shell can answer from its fields and run no script.
+    Each kind is a class of its own, so a fake shell can answer from its fields and run no script.
     """
 
     as_root: ClassVar[bool] = False
@@ -109,9 +110,11 @@ class Failure:
     fix: str = ""
     output: bytes = b""  # what the script had printed by then
 
-    @property
-    def has_logged_in(self) -> bool:
-        return self.cause in (Cause.NO_SUDO, Cause.SCRIPT_FAILED, Cause.UNREADABLE)
+
+class UnreachableError(NdforgeError):
+    """A machine or Slurm could not be asked, so the answer is unknown."""
+
+    exit_code = 3
 
 
 class Shell(Protocol):

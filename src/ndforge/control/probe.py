@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -98,9 +98,9 @@ class Probe(Request[Reading]):
             return stored if recent and stored.get("boot_id") == boot_id else {}
 
         return Reading(
-            gate=_findings(of_this_boot("verdict", MAX_AGE_SECONDS)),
-            setup=_findings(of_this_boot("setup")),
-            events=_events(of_this_boot("events")),
+            gate=_records(of_this_boot("verdict", MAX_AGE_SECONDS), "findings", Finding.from_dict),
+            setup=_records(of_this_boot("setup"), "findings", Finding.from_dict),
+            events=_records(of_this_boot("events"), "events", lambda fields: Event(**fields)),
             driver=files.get("nvidia") or files.get("amd"),
             agent=files.get("agent"),
             first_boot=files.get("first_boot", ""),
@@ -124,15 +124,8 @@ def _stored(text: str) -> dict[str, Any]:
     return content if isinstance(content, dict) and content.get("format") == store.FORMAT else {}
 
 
-def _findings(stored: Mapping[str, Any]) -> list[Finding]:
+def _records(stored: Mapping[str, Any], key: str, build: Callable[[Any], Any]) -> list[Any]:
     try:
-        return [Finding.from_dict(each) for each in stored["findings"]]
+        return [build(each) for each in stored[key]]
     except (KeyError, TypeError, ValueError):
-        return []
-
-
-def _events(stored: Mapping[str, Any]) -> list[Event]:
-    try:
-        return [Event(**each) for each in stored["events"]]
-    except (KeyError, TypeError):
         return []

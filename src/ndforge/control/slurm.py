@@ -2,18 +2,16 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal
 
 from ndforge.control import node_names
-from ndforge.control.errors import UnreachableError
-from ndforge.control.ports import Answer, Failure, Order, Request
+from ndforge.control.ports import Answer, Cause, Failure, Order, Request, UnreachableError
 from ndforge_node.slurm import client
 from ndforge_node.slurm.client import SlurmJob, SlurmNode
 
 
-@dataclass(frozen=True)
 class ListNodes(Request[dict[str, SlurmNode]]):
     script = shlex.join(client.LIST_NODES)
 
@@ -21,7 +19,6 @@ class ListNodes(Request[dict[str, SlurmNode]]):
         return client.parse_nodes(output.decode(errors="replace"))
 
 
-@dataclass(frozen=True)
 class ListJobs(Request[list[SlurmJob]]):
     # Any user can write a comment that looks like another row.
     script = shlex.join(client.list_jobs(with_comments=False))
@@ -73,20 +70,17 @@ def _scontrol(verb: str, names: Sequence[str], *settings: str) -> str:
     return shlex.join(["scontrol", verb, f"NodeName={','.join(names)}", *settings])
 
 
-class AskHead(Protocol):
-    def __call__(self, request: Request[Answer]) -> Answer | Failure: ...
-
-
 class Slurm:
     """Each call raises UnreachableError if the head or the controller does not do it."""
 
-    def __init__(self, ask_head: AskHead) -> None:
+    def __init__(self, ask_head: Callable[[Request[Any]], Any]) -> None:
         self._ask_head = ask_head
 
     def ask(self, request: Request[Answer]) -> Answer:
-        answer = self._ask_head(request)
+        answer: Answer | Failure = self._ask_head(request)
         if isinstance(answer, Failure):
-            what = "Slurm gave an error" if answer.has_logged_in else "the head cannot be reached"
+            logged_in = answer.cause in (Cause.NO_SUDO, Cause.SCRIPT_FAILED, Cause.UNREADABLE)
+            what = "Slurm gave an error" if logged_in else "the head cannot be reached"
             fix = answer.fix or "see `ndforge ssh head journalctl -u slurmctld`"
             raise UnreachableError(f"{what}: {answer.problem}", fix=fix)
         return answer

@@ -3,17 +3,19 @@
 import hashlib
 from dataclasses import dataclass
 
+from ndforge.catalogue.images import LATEST
 from ndforge.changes import guard
 from ndforge.changes.impact import FIRST_BOOT_KEYS
 from ndforge.control.inventory import Inventory, Node
 from ndforge.control.probe import Reading
 from ndforge.machine.environment import PROFILE_FILE
 from ndforge.machine.manifest import Manifest
+from ndforge.machine.sync import intended
+from ndforge.naming import Names
 from ndforge.spec import ClusterSpec
 from ndforge.spec.on_change import NODES, Effect
 from ndforge_node.site import ENVIRONMENT_FILE, SITE_FILE, SLURM_CONFIG_FILE
 
-_LATEST = "latest"
 _FILE_CONTENTS = {
     str(SITE_FILE): "users and shares",
     str(SLURM_CONFIG_FILE): "Slurm's settings",
@@ -33,6 +35,10 @@ class Manifests:
     def deployed(cls, inventory: Inventory) -> "Manifests":
         stored = (inventory.user_data, inventory.head and inventory.head.user_data)
         return cls(*(Manifest.decode(each) if each else None for each in stored))
+
+    def after_up(self, spec: ClusterSpec, names: Names) -> "Manifests":
+        """The manifests that the next `up` would store."""
+        return Manifests(*(each and intended(each, spec, names) for each in (self.node, self.head)))
 
     @property
     def paths(self) -> set[str]:
@@ -75,9 +81,9 @@ def needs_reimage(
 
 def newest_image(inventory: Inventory) -> str:
     """Azure resolves `latest` anew for each node, so it counts as the newest that any node has."""
-    if inventory.image.lower() != _LATEST:
+    if inventory.image.lower() != LATEST:
         return inventory.image
-    return max((node.image for node in inventory.nodes), key=_numbers, default=_LATEST)
+    return max((node.image for node in inventory.nodes), key=_numbers, default=LATEST)
 
 
 def _numbers(version: str) -> list[int]:

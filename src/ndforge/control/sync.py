@@ -13,8 +13,7 @@ from ndforge.control.staleness import Manifests
 from ndforge.errors import NdforgeError
 from ndforge.machine.archive import agent_release
 from ndforge.machine.manifest import Manifest
-from ndforge.machine.sync import intended, order
-from ndforge.naming import Names
+from ndforge.machine.sync import order
 from ndforge.spec import ClusterSpec
 from ndforge.words import listed
 from ndforge_node.findings import Finding, Status
@@ -46,7 +45,7 @@ def sync(
     """Update the machines that are stale. It refuses while `configured` is not what is deployed."""
     manifests = Manifests.deployed(cluster.inventory)
     wanted = {each.name: _manifest_for(each, manifests) for each in machines}
-    if configured and after_up(manifests, configured, cluster.names) != manifests:
+    if configured and manifests.after_up(configured, cluster.names) != manifests:
         raise NdforgeError("the config has changes that are not deployed yet", fix=_DEPLOY)
     before = probe(cluster, machines, manifests.paths)
     stale = {
@@ -65,12 +64,6 @@ def sync(
         _outcome(name, stale.get(name, []), failures.get(name), reading, wanted[name])
         for name, reading in after.items()
     ]
-
-
-def after_up(deployed: Manifests, spec: ClusterSpec, names: Names) -> Manifests:
-    """The manifests that the next `up` would store."""
-    node, head = (each and intended(each, spec, names) for each in (deployed.node, deployed.head))
-    return Manifests(node, head)
 
 
 def _manifest_for(machine: Machine, manifests: Manifests) -> Manifest:

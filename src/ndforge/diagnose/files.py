@@ -1,18 +1,20 @@
 """From a file's bytes to its diagnosis."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from functools import partial
 from io import BytesIO
 from typing import IO
 
-from ndforge.diagnose import paste, snapshot, stream, truncation
+from ndforge.diagnose import paste, snapshot, stream
 from ndforge.diagnose.expectations import Expectations
 from ndforge.diagnose.logs import Logs
 from ndforge.diagnose.report import Diagnosis, cut_off, unrecognised
 from ndforge.errors import InputError
-from ndforge_node.findings import Status, worst
+from ndforge_node.checks.outcomes import warned
+from ndforge_node.findings import Finding, Status, worst
 
 DOCUMENT_LIMIT_MB = 8  # past this, a file can only be a log
 ARCHIVE_LIMIT_MB = 64  # packed, and unpacked
@@ -51,12 +53,11 @@ def _diagnose_text(blocks: Iterator[str], expected: Expectations) -> Diagnosis:
     if worst(diagnosis.findings) is Status.PASS:
         tail = "".join(logs.last_blocks)
         is_log = set(diagnosis.kinds) <= {"kernel log", "NCCL log"}
-        diagnosis.findings += truncation.judge(tail, is_log=is_log)
+        diagnosis.findings += _judge_ending(tail, is_log=is_log)
     if not diagnosis.findings:
         empty = text is not None and not text.strip()
-        diagnosis.findings.append(
-            unrecognised("file", "it is empty") if empty else unrecognised("file")
-        )
+        finding = unrecognised("file", "it is empty") if empty else unrecognised("file")
+        diagnosis.findings.append(finding)
     return diagnosis
 
 
@@ -92,3 +93,22 @@ def _bounded(first: bytes, file: IO[bytes] | gzip.GzipFile) -> bytes:
             fix="a snapshot is far smaller; for a log, use `zcat FILE | ndforge diagnose -`",
         )
     return content
+
+
+def _judge_ending(tail: str, *, is_log: bool) -> Iterator[Finding]:
+    """Tell whether a file was cut off within its last line.
+
+    A missing line end proves nothing, as a whole paste often has none either. But tools repeat
+    themselves, so the earlier lines show how a whole one ends.
+    """
+    if tail.endswith("\n"):
+        return
+    lines = (stream.unlabel(line)[1].rstrip() for line in tail.split("\n"))
+    *earlier, last = (re.sub(r"\d+", "0", line) for line in lines)
+    if last.strip() in ("", "#", "}", "]") or last in earlier:
+        return
+    if any(line.startswith(last) for line in earlier):
+        yield cut_off("file", "it ends in the middle of a line")
+    elif is_log and not any(line.endswith(f" {last.split()[-1]}") for line in earlier):
+        message = "its last line has no line end, so it may be cut off"
+        yield warned("cut-off", "file", message, "check that it is whole")

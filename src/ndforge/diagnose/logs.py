@@ -46,7 +46,8 @@ class Logs(ExitStack):
         self._last_kernel_line: dict[str, str] = {}
         self._kernel_ranks: set[str] = set()
         self.last_blocks: deque[str] = deque(maxlen=2)
-        self._nccl: tuple[NcclLog, NcclTests] | None = None
+        self._has_nccl = False
+        self._nccl_log, self._nccl_tests = NcclLog(), NcclTests()
 
     def read(self, block: str, *, thoroughly: bool = False) -> None:
         """Unless `thoroughly`, only the block's start and its lines with a keyword are read."""
@@ -56,8 +57,11 @@ class Logs(ExitStack):
                 self._note_if_kernel(*unlabel(line))
         for marked in lines_holding(kernel_log.KEYWORDS, block):
             self._keep(*unlabel(marked))
-        if thoroughly or self._nccl or lines_holding(_NCCL_KEYWORDS, block):
-            self._read_nccl(block)
+        if thoroughly or self._has_nccl or lines_holding(_NCCL_KEYWORDS, block):
+            self._has_nccl = True
+            for rank, line in map(unlabel, _lines(block)):
+                self._nccl_log.read(line)
+                self._nccl_tests.read(line, rank)
 
     def _note_if_kernel(self, rank: str, line: str) -> None:
         if rank not in self._kernel_ranks and _KERNEL_LINE.match(line.lstrip()):
@@ -71,14 +75,6 @@ class Logs(ExitStack):
         self._kernel_lines[rank].write(line)
         self._last_kernel_line[rank] = line
 
-    def _read_nccl(self, block: str) -> None:
-        if self._nccl is None:
-            self._nccl = NcclLog(), NcclTests()
-        log, tests = self._nccl
-        for rank, line in map(unlabel, _lines(block)):
-            log.read(line)
-            tests.read(line, rank)
-
     def judge(self, diagnosis: Diagnosis, expected: Expectations) -> None:
         ranks = sorted(self._kernel_ranks | self._kernel_lines.keys(), key=lambda r: int(r or -1))
         for rank in ranks:
@@ -86,11 +82,9 @@ class Logs(ExitStack):
             if rank in self._kernel_ranks or worst(findings) is not Status.PASS:
                 self.ranks.add(rank)
                 diagnosis.add("kernel log", findings, rank if len(ranks) > 1 else "")
-        if self._nccl:
-            log, tests = self._nccl
-            tables = list(tests.judge(expected))
-            diagnosis.add("nccl-tests", tables)
-            diagnosis.add("NCCL log", log.judge(expected, beside_table=bool(tables)))
+        tables = list(self._nccl_tests.judge(expected))
+        diagnosis.add("nccl-tests", tables)
+        diagnosis.add("NCCL log", self._nccl_log.judge(expected, beside_table=bool(tables)))
 
     def _judge_kernel(self, rank: str) -> list[Finding]:
         last = self._last_kernel_line.get(rank, "")

@@ -13,10 +13,9 @@ from ndforge.diagnose.readers import (
     nvidia_csv,
     nvidia_query,
     nvidia_table,
-    nvlink_status,
+    nvlinks,
     perfquery,
     scheduled_events,
-    topology,
 )
 from ndforge.diagnose.report import Diagnosis, unrecognised
 from ndforge.diagnose.stream import unlabel
@@ -27,8 +26,8 @@ READERS: dict[str, Callable[[str, Expectations], Iterable[Finding]]] = {
     "nvidia-smi -q": nvidia_query.judge_text,
     "nvidia-smi --query-gpu": nvidia_csv.judge,
     "nvidia-smi": nvidia_table.judge,
-    "nvidia-smi nvlink -s": nvlink_status.judge,
-    "nvidia-smi topo -m": topology.judge,
+    "nvidia-smi nvlink -s": nvlinks.judge_status,
+    "nvidia-smi topo -m": nvlinks.judge_topology,
     "amd-smi": amd_smi.judge,
     "ibstat or ibstatus": ibstat.judge,
     "perfquery": perfquery.judge,

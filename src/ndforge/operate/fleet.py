@@ -31,7 +31,7 @@ _IN_THE_WAY = ("Conflict", "OperationPreempted", "AnotherOperationInProgress")
 
 
 class Fleet:
-    """An operation blocks until Azure has finished. Given no nodes, it does nothing."""
+    """The Azure port's adapter. `control.ports.Azure` says what each method promises."""
 
     def __init__(self, login: Login, group: str, names: Names) -> None:
         self._azure = Session(login)
@@ -65,19 +65,16 @@ class Fleet:
             )
 
     def nodes(self) -> list[Node]:
-        """List the nodes with one call, which leaves out their addresses."""
         return nodes_in(self._instances(), [])
 
     def contents(self) -> list[Properties]:
-        """All that is in the resource group."""
         return self._listing(f"{self.group_id}/resources", _RESOURCES)
 
     def judge_growth(self, inventory: Inventory, more: int) -> tuple[list[Finding], list[Finding]]:
-        """Preflight for `more` nodes: all findings, and those that stop the change."""
         azure = ArmClient(self._login, seconds=DEADLINE_SECONDS)
         return judge_growth(inventory.scale_set, more, azure, spot=inventory.is_spot)
 
-    def settle(self, machines: Sequence[Machine], meanwhile: Meanwhile | None = None) -> Inventory:
+    def settle(self, machines: Sequence[Machine]) -> Inventory:
         """Wait for what Azure is still doing to these, perhaps for a command that was cut off."""
         watched = {machine.resource_id.lower() for machine in machines}
         deadline = Deadline(OPERATION_SECONDS)
@@ -88,8 +85,6 @@ class Fleet:
                 break
             if not deadline.left():
                 raise too_long()
-            if meanwhile:
-                meanwhile()
             time.sleep(min(polls, POLL_SECONDS))
         return inventory
 
@@ -111,11 +106,13 @@ class Fleet:
         A reimage uses the instance's own model, so that is brought up to date first. If this
         changes the image, Azure makes a new OS disk by itself, and once is enough.
         """
-        before = {each["instanceId"]: each for each in self._instances()}
-        behind = [n for n in nodes if not dig(before.get(n.instance_id), "latestModelApplied")]
+        instances = self._instances()
+        current = {each["instanceId"] for each in instances if each.get("latestModelApplied")}
+        behind = [node for node in nodes if node.instance_id not in current]
         self._on_nodes("manualupgrade", behind)
-        after = {each["instanceId"]: each for each in self._instances()} if behind else before
-        rest = [n for n in nodes if _disk(before, n) == _disk(after, n)]
+        before = {node.instance_id: node.disk for node in nodes_in(instances, [])}
+        after = {node.instance_id: node.disk for node in self.nodes()} if behind else before
+        rest = [n for n in nodes if before.get(n.instance_id) == after.get(n.instance_id)]
         self._on_nodes("reimage", rest)
 
     def delete(self, nodes: Sequence[Node]) -> None:
@@ -158,8 +155,6 @@ class Fleet:
         )
 
     def set_tags(self, changes: Mapping[str, str | None]) -> None:
-        """On the scale set; None removes one."""
-
         def update() -> None:
             before = self._scale_set().get("tags") or {}
             tags = {key: value for key, value in {**before, **changes}.items() if value is not None}
@@ -227,7 +222,3 @@ class Fleet:
                 raise
             self.settle(self.read().machines)
             attempt()
-
-
-def _disk(instances: Mapping[str, Properties], node: Node) -> Any:
-    return dig(instances.get(node.instance_id), "storageProfile.osDisk.name")

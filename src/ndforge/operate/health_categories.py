@@ -7,7 +7,7 @@ from ndforge.errors import InputError
 from ndforge_node.findings import Fact, Finding, Status
 
 _HPC = "Resource.Hpc."
-_UNHEALTHY = f"{_HPC}Unhealthy."
+UNHEALTHY = f"{_HPC}Unhealthy."  # these categories ask Azure to take the host out of service
 _GENERIC = "HpcGenericFailure"
 # A finding's id, a fact that it must have with its value, and the category. None stands for any
 # fact or value. The first row that fits decides, so a cause comes before its symptoms.
@@ -46,7 +46,7 @@ _ONLY_BY_NAME = [
 CATEGORIES = {
     **{name: _HPC + name for name in ("Reset", "Reboot")},
     **{
-        name: _UNHEALTHY + name
+        name: UNHEALTHY + name
         for name in sorted({*(row[-1] for row in _BY_FINDING), *_ONLY_BY_NAME, _GENERIC})
     },
 }
@@ -80,7 +80,3 @@ def category_of(findings: Sequence[Finding]) -> str | None:
 
 def _has(finding: Finding, fact: str | None, value: Fact | None) -> bool:
     return fact is None or (fact in finding.facts and value in (None, finding.facts[fact]))
-
-
-def takes_host_out(category: str) -> bool:
-    return category.startswith(_UNHEALTHY)

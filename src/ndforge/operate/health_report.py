@@ -1,5 +1,6 @@
 """Prepare a Guest Health Report, which asks Azure to repair a node's host. Nothing is sent."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -10,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from ndforge.arm.ids import ResourceId
 from ndforge.control.cluster import Cluster
@@ -30,6 +30,7 @@ _INSIGHTS_API_VERSION = "2025-01-01-preview"
 _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,62}")
 _MOST_BYTES = 50_000_000
 _MOST_FAULTS = 10
+_DAMAGED_ARCHIVE = (tarfile.TarError, zlib.error, EOFError, OSError)
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,10 @@ class Sighting:
         if not all(each.facts for each in faults):
             # A read that hung left gaps, which a replay takes for faults that the node never had.
             stored = {(each.id, each.subject) for each in faults}
-            faults += [each for each in self._replayed() if (each.id, each.subject) in stored]
+            with contextlib.suppress(InputError, OSError), self.file.open("rb") as file:
+                replayed = files.diagnose(file, Expectations()).findings
+                faults += [each for each in replayed if (each.id, each.subject) in stored]
         return health_categories.category_of(faults)
-
-    def _replayed(self) -> list[Finding]:
-        try:
-            with self.file.open("rb") as file:
-                return files.diagnose(file, Expectations()).findings
-        except (InputError, OSError):
-            return []
 
 
 @dataclass(frozen=True)
@@ -72,11 +68,6 @@ class Report:
         return shlex.join(
             ["az", "rest", "--method", "put", "--url", url, "--body", f"@{self.file}"]
         )
-
-    @property
-    def follow_up(self) -> str:
-        url = f"{self.url}/insights?api-version={_INSIGHTS_API_VERSION}"
-        return shlex.join(["az", "rest", "--url", url])
 
 
 def prepare(
@@ -114,7 +105,11 @@ def prepare(
         "impactedResourceId": node.resource_id,
         "additionalProperties": {key: value for key, value in identity.items() if value},
     }
-    file = _write(saved.record.with_suffix(".report.json"), {"properties": properties})
+    file = saved.record.with_suffix(".report.json")
+    try:
+        file.write_text(json.dumps({"properties": properties}, indent=2) + "\n", encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror}", fix="make room there") from None
     subscription = ResourceId.parse(node.resource_id).subscription
     impacts = f"subscriptions/{subscription}/providers/Microsoft.Impact"
     url = f"{_ENDPOINT}/{impacts}/workloadImpacts/{uuid.uuid4()}"
@@ -124,18 +119,19 @@ def prepare(
 
 def consequences(report: Report, node: Node) -> list[str]:
     effect = "Sending it asks Azure to restart the node, or to reset its health state."
-    if health_categories.takes_host_out(report.category):
+    if report.category.startswith(health_categories.UNHEALTHY):
         effect = (
             "Sending it asks Azure to take the host out of service, which can interrupt the VM. "
             f"Drain first: `ndforge node drain {node.name}`. The repair usually waits until the VM "
             f"has left, which wipes its NVMe: `ndforge node replace {node.name}`."
         )
+    insights = f"{report.url}/insights?api-version={_INSIGHTS_API_VERSION}"
     return [
         f"Nothing was sent. The report, of category {report.category}, is in {report.file}",
         effect,
         "The subscription must be onboarded to Guest Health Reporting, and you need the Impact "
         "Reporter role.",
-        f"Azure's answers then come from: {report.follow_up}",
+        f"Azure's answers then come from: {shlex.join(['az', 'rest', '--url', insights])}",
     ]
 
 
@@ -154,21 +150,12 @@ def sighting_in(file: Path) -> Sighting | None:
             host if _HOST_NAME.fullmatch(host) else None,
             [Finding.from_dict(each) for each in stored["findings"]],
         )
-    except (
-        tarfile.TarError,
-        zlib.error,
-        ArithmeticError,
-        EOFError,
-        LookupError,
-        OSError,
-        TypeError,
-        ValueError,
-    ):
+    except (*_DAMAGED_ARCHIVE, ArithmeticError, LookupError, TypeError, ValueError):
         return None
 
 
 def _on_host(history: Sequence[Sighting], host: str, present: Sighting | None) -> Sighting | None:
-    """Its newest faults, which a restart may have cleared since. Never another host's."""
+    """Pick this host's newest snapshot with a fault, as a restart may have cleared it since."""
     unnamed = present if present and not present.host else None
     there = [each for each in history if _same(each.host, host) or each is unnamed]
     faulty = (each for each in there if health_categories.faults(each.findings))
@@ -213,14 +200,6 @@ def _judge_host(
 def _described(node: Node, faults: Sequence[Finding], category: str) -> str:
     lines = [f"{each.subject}: {each.message}" for each in faults[:_MOST_FAULTS]]
     return f"{node.name}: {'; '.join(lines) or category.rpartition('.')[2]}"
-
-
-def _write(file: Path, body: dict[str, Any]) -> Path:
-    try:
-        file.write_text(json.dumps(body, indent=2) + "\n", encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {file}: {error.strerror}", fix="make room there") from None
-    return file
 
 
 def _same(one: str | None, other: str | None) -> bool:

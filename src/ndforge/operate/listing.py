@@ -29,7 +29,6 @@ def head_in(
         size=dig(machine, "hardwareProfile.vmSize") or "",
         public_address=dig(public, "ipAddress") if is_public else None,
         user_data=machine.get("userData") or None,
-        tags=machine.get("tags") or {},
     )
 
 

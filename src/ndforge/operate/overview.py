@@ -7,11 +7,10 @@ from enum import Enum
 
 from ndforge.control import staleness
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Inventory, Node
+from ndforge.control.ports import UnreachableError
 from ndforge.control.probe import Reading, probe
 from ndforge.control.staleness import Manifests
-from ndforge.control.sync import after_up
 from ndforge.errors import NdforgeError
 from ndforge.machine.manifest import Manifest
 from ndforge.operate.ssh_failures import behind_the_head
@@ -66,8 +65,7 @@ class Row:
         known = self.in_slurm
         if not isinstance(known, SlurmNode):
             return "it has not joined" if known is SlurmView.ABSENT else ""
-        # A reason can outlast its drain.
-        return "" if known.takes_jobs or known.reason.text == "none" else known.reason.text
+        return known.why_out
 
     @property
     def is_scheduled(self) -> bool:
@@ -94,8 +92,7 @@ class Overview:
     slurm_error: UnreachableError | None
     manifest_error: NdforgeError | None
     is_deployed_as_configured: bool
-    configured_nodes: int | None
-    usd_per_node_hour: float | None
+    spec: ClusterSpec | None
 
     @property
     def usable_nodes(self) -> int:
@@ -110,15 +107,14 @@ class Overview:
         """A node that is stopped but not deallocated bills in full."""
         billed = sum(row.node.power != "deallocated" for row in self.rows)
         nodes = Vms(self.inventory.size.name, billed, self.inventory.is_spot)
-        return cost_of(nodes, self.usd_per_node_hour)
+        return cost_of(nodes, self.spec.usd_per_node_hour if self.spec else None)
 
 
 def gather(cluster: Cluster, spec: ClusterSpec | None) -> Overview:
     inventory = cluster.inventory
     deployed, manifest_error = _manifests(inventory)
-    wanted = after_up(deployed, spec, cluster.names) if spec else deployed
-    paths = deployed.paths | wanted.paths
-    readings, in_slurm, slurm_error = _ask(cluster, paths)
+    wanted = deployed.after_up(spec, cluster.names) if spec else deployed
+    readings, in_slurm, slurm_error = _ask(cluster, deployed.paths | wanted.paths)
     not_listed = SlurmView.UNKNOWN if slurm_error else SlurmView.ABSENT
 
     def row(node: Node) -> Row:
@@ -137,8 +133,7 @@ def gather(cluster: Cluster, spec: ClusterSpec | None) -> Overview:
         manifest_error,
         is_deployed_as_configured=wanted == deployed
         and not (spec and staleness.disk_differs(spec, inventory)),
-        configured_nodes=spec.nodes if spec else None,
-        usd_per_node_hour=spec.usd_per_node_hour if spec else None,
+        spec=spec,
     )
 
 

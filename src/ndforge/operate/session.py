@@ -3,16 +3,17 @@
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ndforge.control.cluster import Cluster
 from ndforge.control.journal import TagJournal
+from ndforge.control.ports import Azure
 from ndforge.engine.backend import LocalBackend
 from ndforge.engine.project import Project
 from ndforge.naming import Names
-from ndforge.operate.fleet import Fleet
 from ndforge.operate.ssh import OpenSsh
 from ndforge.operate.ssh_config import Access
 from ndforge.spec import ClusterSpec
@@ -22,6 +23,7 @@ from ndforge.spec import ClusterSpec
 class StackConfig:
     project: Project
     name: str
+    config: Mapping[str, Any]  # decrypted
     spec: ClusterSpec
 
 
@@ -29,16 +31,15 @@ class Session(Cluster):
     def __init__(
         self,
         names: Names,
-        group: str,
-        fleet: Fleet,
-        *,
+        azure: Azure,
+        group: str,  # its name and its subscription
         say: Callable[[str], None],
-        stack: StackConfig | None = None,
-        ssh_user: str | None = None,
-        ssh_key: Path | None = None,
+        stack: StackConfig | None,
+        ssh_user: str | None,
+        ssh_key: Path | None,
     ) -> None:
         data = LocalBackend.of_user().folder.absolute()
-        place = re.sub(r"[^\w.-]", "_", f"{names.cluster}.{group}.{fleet.subscription}".lower())
+        place = re.sub(r"[^\w.-]", "_", f"{names.cluster}.{group}".lower())
         folder = data / "clusters" / place
         self.stack = stack
         self.spec = stack.spec if stack else None
@@ -46,9 +47,9 @@ class Session(Cluster):
         self.ssh = OpenSsh(self.access)
         super().__init__(
             names=names,
-            azure=fleet,
+            azure=azure,
             shell=self.ssh,
-            journal=TagJournal(fleet),
+            journal=TagJournal(azure),
             clock=time,
             say=say,
             folder=folder,

@@ -17,6 +17,7 @@ from ndforge.control.ports import Answer, Cause, Failure, Request
 from ndforge.errors import InputError
 from ndforge.operate import ssh_config, ssh_failures
 from ndforge.operate.ssh_config import Access
+from ndforge_node.host import replace_file
 
 _AT_ONCE = 50  # within the 256 open files that macOS allows by default
 _CONNECT_SECONDS = 15
@@ -65,12 +66,7 @@ class OpenSsh:
         self, inventory: Inventory, machines: Iterable[Machine], request: Request[Answer]
     ) -> dict[str, Answer | Failure]:
         results = self.run(
-            inventory,
-            machines,
-            request.script,
-            stdin=request.stdin,
-            seconds=request.seconds,
-            root=request.as_root,
+            inventory, machines, request.script, request.as_root, request.seconds, request.stdin
         )
         return {name: _answer(request, result) for name, result in results.items()}
 
@@ -79,16 +75,15 @@ class OpenSsh:
         inventory: Inventory,
         machines: Iterable[Machine],
         script: str,
-        *,
+        as_root: bool,
+        seconds: float | None,
         stdin: bytes = b"",
-        seconds: float | None = 60,
-        root: bool = False,
     ) -> dict[str, Finished | Failure]:
         """Run the script with bash on all the machines at once, and return the results by name."""
         machines = list(machines)
         if not all(map(ssh_failures.predict, machines)) and (blocked := self.connect(inventory)):
             return {each.name: ssh_failures.behind_the_head(each, blocked) for each in machines}
-        command = shlex.join([*(["sudo", "-n"] if root else []), "bash", "-c", script])
+        command = shlex.join([*(["sudo", "-n"] if as_root else []), "bash", "-c", script])
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
             results = pool.map(lambda each: self._call(each, command, stdin, seconds), machines)
@@ -109,9 +104,7 @@ class OpenSsh:
         gone, file = set(map(ssh_config.host_key_alias, machines)), self._access.known_hosts
         with contextlib.suppress(FileNotFoundError):
             lines = file.read_text().splitlines(keepends=True)
-            draft = file.with_suffix(".draft")
-            draft.write_text("".join(line for line in lines if line.split(" ")[0] not in gone))
-            draft.replace(file)
+            replace_file(file, "".join(line for line in lines if line.split(" ")[0] not in gone))
 
     def close(self) -> None:
         if self._master:
@@ -139,9 +132,7 @@ class OpenSsh:
                 f"Host * !{head.name}\n  KexAlgorithms ^ecdh-sha2-nistp256\n"
             )
         parts = [ssh_config.render(inventory, self._access), sharing, _UNATTENDED]
-        draft = self._folder / "draft"
-        draft.write_text("\n".join([*parts, ssh_config.USERS_OWN]))
-        draft.replace(self._folder / "config")
+        replace_file(self._folder / "config", "\n".join([*parts, ssh_config.USERS_OWN]))
         self._configured = inventory
 
     def _start_master(self, head: Head) -> Failure | None:

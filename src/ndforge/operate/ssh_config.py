@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 from ndforge.control.inventory import Head, Inventory, Machine, Node
 from ndforge.errors import InputError
 from ndforge.textfiles import named_file, read_text
+from ndforge_node.host import replace_file
 
 # Ours come first and so win. The user's add what is personal: an agent, a way to the head.
 USERS_OWN = "Host *\n  Include ~/.ssh/config /etc/ssh/ssh_config\n"
@@ -83,9 +83,8 @@ def write(inventory: Inventory, access: Access, folder: Path) -> Path:
     text = f"{render(inventory, access)}\n{USERS_OWN}"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     who = hashlib.sha256(f"{access.user}/{access.key}".encode()).hexdigest()[:8]
-    file, draft = folder / f"ssh_config.{who}", folder / f"ssh_config.draft{os.getpid()}"
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(file)
+    file = folder / f"ssh_config.{who}"
+    replace_file(file, text)
     return file
 
 

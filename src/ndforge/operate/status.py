@@ -112,8 +112,8 @@ def _judge_cluster(overview: Overview) -> Iterator[Finding]:
         message = "the config, or this ndforge's agent, is not the one that was deployed"
         fix = "run `ndforge up`, then `ndforge node sync`"
         yield Finding("not-deployed", Status.WARN, name, message, fix)
-    if overview.configured_nodes not in (None, nodes):
-        message = f"Azure has {counted(nodes)}, and the config says {overview.configured_nodes}"
+    if overview.spec and overview.spec.nodes != nodes:
+        message = f"Azure has {counted(nodes)}, and the config says {overview.spec.nodes}"
         fix = "run `ndforge resize` with the number that you want"
         yield Finding("node-count", Status.WARN, name, message, fix)
     yield from _judge_journal(name, overview.inventory)

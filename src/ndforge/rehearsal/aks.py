@@ -8,8 +8,8 @@ from ndforge import catalogue
 from ndforge.arm import ids
 from ndforge.arm.properties import Properties, dig
 from ndforge.rehearsal.market import Market
-from ndforge.rehearsal.refusals import RefusalError, check_allocation
-from ndforge.rehearsal.state import Resources
+from ndforge.rehearsal.refusals import RefusalError, check_allocation, check_unchanged
+from ndforge.rehearsal.state import Resources, children
 
 _FIXED = (
     "vmSize",
@@ -29,9 +29,8 @@ _PROFILES = {"MIG1g": (1, 1), "MIG2g": (2, 2), "MIG3g": (3, 4), "MIG4g": (4, 4),
 def admit(new: dict[str, Any], resources: Resources, market: Market) -> None:
     """Check a cluster or a pool before it is stored. A cluster's inline pools are stored here."""
     if new["type"] == ids.AKS_POOL:
-        new["location"] = resources[new["id"].lower().rpartition("/agentpools/")[0]].get(
-            "location", ""
-        )
+        cluster = resources[new["id"].lower().rpartition("/agentpools/")[0]]
+        new["location"] = cluster.get("location", "")
         _check_pool(new, resources, market)
     elif new["type"] == ids.AKS_CLUSTER:
         for profile in new.pop("agentPoolProfiles", ()):
@@ -39,9 +38,8 @@ def admit(new: dict[str, Any], resources: Resources, market: Market) -> None:
             old = resources.get(pool_id.lower(), {})
             if not old and new["id"].lower() in resources:
                 raise RefusalError(400, "BadRequest", "A new agent pool was introduced.")
-            pool = (
-                old | profile | {"id": pool_id, "type": ids.AKS_POOL, "location": new["location"]}
-            )
+            pool = old | profile
+            pool.update(id=pool_id, type=ids.AKS_POOL, location=new["location"])
             _check_pool(pool, resources, market)
             resources[pool_id.lower()] = pool
 
@@ -56,16 +54,11 @@ def templated(deployment: Properties) -> Iterator[tuple[str, Properties]]:
 
 
 def pools_of(cluster: Properties, resources: Resources) -> list[Properties]:
-    """As the stable API lists them, which knows nothing of managed GPUs."""
-    prefix = f"{cluster['id'].lower()}/agentpools/"
-    pools = (pool for key, pool in resources.items() if key.startswith(prefix))
+    """List a cluster's pools as the stable API does, which leaves out managed GPUs."""
     hidden = ("id", "type", "location", "gpuProfile")
     return [
-        *cluster.get("agentPoolProfiles", ()),
-        *(
-            {"provisioningState": "Succeeded"} | {k: v for k, v in pool.items() if k not in hidden}
-            for pool in pools
-        ),
+        {"provisioningState": "Succeeded"} | {k: v for k, v in pool.items() if k not in hidden}
+        for pool in children(cluster["id"], "agentPools", resources)
     ]
 
 
@@ -74,10 +67,7 @@ def _check_pool(pool: dict[str, Any], resources: Resources, market: Market) -> N
     if not re.fullmatch("[a-z][a-z0-9]{0,11}", pool["name"]):
         raise RefusalError(400, "InvalidParameter", f"{pool['name']} cannot name an agent pool.")
     old = resources.get(pool["id"].lower())
-    for key in _FIXED if old else ():
-        if dig(old, key) != dig(pool, key):
-            message = f"Changing property '{key}' is not allowed."
-            raise RefusalError(400, "PropertyChangeNotAllowed", message)
+    check_unchanged(_FIXED, old, pool, status=400)
     if problem := _mig_problem(pool, version, market):
         raise RefusalError(400, "InvalidParameter", problem)
     check_allocation(pool, old, resources, market)

@@ -1,4 +1,4 @@
-"""What the project's stacks take for granted in Azure, so that a rehearsal needs no scenario."""
+"""The sizes and existing resources that the stacks name, so that no scenario need list them."""
 
 from collections.abc import Iterator
 
@@ -36,40 +36,24 @@ def sizes_in(spec: Spec) -> set[str]:
     return {spec.size, spec.head_size}
 
 
-def resources_in(spec: Spec, subscription: str) -> dict[str, Properties]:
+def resources_in(spec: Spec, subscription: str) -> Iterator[tuple[str, Properties]]:
+    """The id and properties of each resource that the spec expects to exist."""
     here = {"location": spec.region}
     if isinstance(spec, AksSpec):
-        group = (
-            spec.resource_group
-            and f"/subscriptions/{subscription}/resourceGroups/{spec.resource_group}"
-        )
-        named: dict[str, Properties] = dict.fromkeys(
-            filter(None, [group, spec.aks_cluster_id]), here
-        )
-        for pool in spec.gpu_pools:
-            named |= _network_of(pool.subnet_id, spec.region)
-        return named
-    groups = [name for name in (spec.resource_group, spec.storage_resource_group) if name]
-    image = spec.node_image.id if isinstance(spec.node_image, CustomImage) else None
-    brought: dict[str, Properties] = dict.fromkeys(
-        [
-            *(f"/subscriptions/{subscription}/resourceGroups/{name}" for name in groups),
-            *filter(None, [spec.identity_id, spec.blob_dns_zone_id, spec.file_dns_zone_id, image]),
-        ],
-        here,
-    )
-    brought |= _network_of(spec.subnet_id, spec.region)
-    if spec.storage_account_id:
+        groups, others = [spec.resource_group], [spec.aks_cluster_id]
+        subnets = [pool.subnet_id for pool in spec.gpu_pools]
+    else:
+        groups, subnets = [spec.resource_group, spec.storage_resource_group], [spec.subnet_id]
+        image = spec.node_image.id if isinstance(spec.node_image, CustomImage) else None
+        others = [spec.identity_id, spec.blob_dns_zone_id, spec.file_dns_zone_id, image]
+    for group in filter(None, groups):
+        yield f"/subscriptions/{subscription}/resourceGroups/{group}", here
+    for resource_id in filter(None, others):
+        yield resource_id, here
+    for subnet in filter(None, subnets):
+        space = {"addressSpace": {"addressPrefixes": [_BROUGHT_RANGE]}}
+        yield subnet.rpartition("/subnets/")[0], here | space
+        yield subnet, {"addressPrefix": _BROUGHT_RANGE}
+    if isinstance(spec, ClusterSpec) and spec.storage_account_id:
         for container in (naming.CHECKPOINTS, naming.DATA):
-            brought[f"{spec.storage_account_id}/blobServices/default/containers/{container}"] = {}
-    return brought
-
-
-def _network_of(subnet_id: str | None, region: str) -> dict[str, Properties]:
-    if subnet_id is None:
-        return {}
-    space = {"location": region, "addressSpace": {"addressPrefixes": [_BROUGHT_RANGE]}}
-    return {
-        subnet_id.rpartition("/subnets/")[0]: space,
-        subnet_id: {"addressPrefix": _BROUGHT_RANGE},
-    }
+            yield f"{spec.storage_account_id}/blobServices/default/containers/{container}", {}

@@ -3,20 +3,18 @@
 import copy
 import re
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any
 
 from ndforge.arm import ids
 from ndforge.arm.properties import Properties, dig
-from ndforge.preflight.facts import fold
 from ndforge.rehearsal import aks, machines
 from ndforge.rehearsal.compute import Compute, Observer
-from ndforge.rehearsal.market import Market, usage_of
+from ndforge.rehearsal.market import Market, usage_in
 from ndforge.rehearsal.refusals import RefusalError, check_delete, check_put
-from ndforge.rehearsal.state import Resources, State
+from ndforge.rehearsal.state import Resources, State, children
 
 _GROUP_TYPE = "Microsoft.Resources/resourceGroups"
 _PUBLIC_RANGE = IPv4Network("198.51.100.0/24")  # reserved for documentation, so nobody's machine
@@ -59,17 +57,16 @@ class Cloud:
         self.compute.notify_observer()
 
     def usages(self, region: str) -> list[dict[str, Any]]:
-        with self._resources() as resources:
-            here = (each for each in resources.values() if fold(each.get("location", "")) == region)
-            return list(self.market.usages(usage_of(here)))
+        with self.compute.reading() as state:
+            return list(self.market.usages(usage_in(region, state.resources)))
 
     def contents(self, group_id: str) -> list[Properties]:
-        """As in Azure, a resource's own children are not listed."""
+        """List a group's resources. As in Azure, their children are left out."""
         self.get(group_id)
-        with self._resources() as resources:
+        with self.compute.reading() as state:
             return [
                 {key: each[key] for key in ("id", "name", "type", "sku", "tags") if key in each}
-                for each in resources.values()
+                for each in state.resources.values()
                 if list(map(str.lower, _parents(each["id"]))) == [group_id.lower()]
                 and not each["type"].endswith("/deployments")
             ]
@@ -77,14 +74,14 @@ class Cloud:
     def permissions(self, scope: str) -> list[dict[str, Any]]:
         if "/resourcegroups/" in scope.lower():
             self.get(scope)
-        denied = (
-            [] if self.market.scenario.may_assign_roles else ["Microsoft.Authorization/*/Write"]
-        )
-        return [{"actions": ["*"], "notActions": denied}]
+        denied = ["Microsoft.Authorization/*/Write"]
+        may_assign = self.market.scenario.may_assign_roles
+        return [{"actions": ["*"], "notActions": [] if may_assign else denied}]
 
     def adopt(self, existing: Mapping[str, Properties | None]) -> None:
         """Add resources that were made elsewhere, with any parents that they lack."""
-        with self._resources() as resources:
+        with self.compute.reading() as state:
+            resources = state.resources
             for resource_id, properties in existing.items():
                 for parent in _parents(resource_id):
                     resources.setdefault(parent.lower(), _identified(parent, {}))
@@ -93,8 +90,8 @@ class Cloud:
                 resources[resource_id.lower()] = _with_outputs(new, resources)
 
     def resize(self, capacity: int) -> None:
-        with self._resources() as resources:
-            for resource in resources.values():
+        with self.compute.reading() as state:
+            for resource in state.resources.values():
                 if resource["type"] == ids.SCALE_SET:
                     resource["sku"]["capacity"] = capacity
         self.compute.notify_observer()
@@ -114,11 +111,6 @@ class Cloud:
         created = machines.match_owners(state, self.market.scenario)
         changed = len(state.machines) != before
         return machines.begin("create", created, state).id if changed else None
-
-    @contextmanager
-    def _resources(self) -> Iterator[Resources]:
-        with self.compute.reading() as state:
-            yield state.resources
 
 
 def _found(resource_id: str, resources: Resources) -> dict[str, Any]:
@@ -167,23 +159,17 @@ def _delete(resource_id: str, resources: Resources) -> None:
         del resources[key]
 
 
-def _subnets(network_id: str, resources: Resources) -> list[dict[str, Any]]:
-    return [
-        each for key, each in resources.items() if key.startswith(f"{network_id.lower()}/subnets/")
-    ]
-
-
 def _replace_subnets(network_id: str, listed: list[Properties], resources: Resources) -> None:
-    """A subnet that the list leaves out is deleted."""
+    """Store the listed subnets. As in Azure, any that the list leaves out is deleted."""
     kept = [_identified(f"{network_id}/subnets/{each['name']}", each) for each in listed]
-    for subnet in _subnets(network_id, resources):
+    for subnet in children(network_id, "subnets", resources):
         if subnet["id"] not in [each["id"] for each in kept]:
             _delete(subnet["id"], resources)
     resources.update({each["id"].lower(): each for each in kept})
 
 
 def _with_outputs(new: dict[str, Any], resources: Resources) -> dict[str, Any]:
-    """Add what Azure allocates. It is kept over an update."""
+    """Add the addresses and ids that Azure allocates. An update keeps them."""
     old = resources.get(new["id"].lower())
     serial = _FIRST_HOST + sum(each["type"] == new["type"] for each in resources.values())
     match new["type"].rpartition("/")[2]:
@@ -207,11 +193,11 @@ def _with_outputs(new: dict[str, Any], resources: Resources) -> dict[str, Any]:
 
 
 def _as_read(resource: Properties, state: State, *, user_data: bool) -> Properties:
-    shown = copy.deepcopy(dict(resource)) | {"provisioningState": "Succeeded"}
+    shown: dict[str, Any] = copy.deepcopy(dict(resource)) | {"provisioningState": "Succeeded"}
     if resource["type"] == ids.VIRTUAL_NETWORK:
-        shown["subnets"] = _subnets(resource["id"], state.resources)
+        shown["subnets"] = children(resource["id"], "subnets", state.resources)
     if resource["type"] == ids.AKS_CLUSTER:
-        shown["agentPoolProfiles"] = aks.pools_of(resource, state.resources)
+        shown.setdefault("agentPoolProfiles", []).extend(aks.pools_of(resource, state.resources))
     if resource["type"] == ids.VIRTUAL_MACHINE:
         [machine] = state.machines_of(resource["id"])
         shown |= {"vmId": machine.vm_id, "provisioningState": machine.provisioning}

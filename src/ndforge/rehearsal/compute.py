@@ -1,7 +1,7 @@
 """Azure's long operations on the rehearsed machines.
 
-No clock runs here. An operation ends when it is polled, when the next one comes, or when a listing
-has shown it under way once, as it does to the command after one that was cut off.
+No clock runs here. An operation ends when it is polled, when the next one begins, or after one
+listing has shown it under way. So a command that follows an interrupted one still sees it running.
 """
 
 import threading
@@ -31,7 +31,7 @@ class Compute:
 
     def guests(self) -> list[views.Guest]:
         with self.reading() as state:
-            return views.guests(state)
+            return [views.guest(machine, state) for machine in state.machines]
 
     def instances(self, scale_set: str, *, expand: bool) -> list[Properties]:
         with self.reading() as state:
@@ -40,13 +40,12 @@ class Compute:
             for operation in running:
                 operation.was_seen = True
         with self.changing() if overdue else self.reading() as state:
-            return views.instances(
-                _key(scale_set, state), state, self.market.scenario, expand=expand
-            )
+            key = _key(scale_set, state)
+            return list(views.instances(key, state, self.market.scenario, expand=expand))
 
     def interfaces(self, scale_set: str) -> list[Properties]:
         with self.reading() as state:
-            return views.interfaces(_key(scale_set, state), state)
+            return [views.interface(vm, state) for vm in state.machines_of(_key(scale_set, state))]
 
     def instance_view(self, machine_id: str) -> Properties:
         with self.reading() as state:
@@ -70,7 +69,7 @@ class Compute:
         raise RefusalError(404, "NotFound", f"There is no operation {operation_id}.")
 
     def evict(self, instance_ids: Sequence[int]) -> None:
-        """As Azure does to Spot nodes, by their scale set's policy."""
+        """Evict Spot nodes as Azure does, by their scale set's eviction policy."""
         with self.changing() as state:
             for machine in [each for each in state.machines if each.number in instance_ids]:
                 policy = machines.profile_of(state.resources[machine.owner]).get("evictionPolicy")
@@ -95,7 +94,7 @@ class Compute:
     @contextmanager
     def reading(self) -> Iterator[State]:
         with opened(self._file) as state:
-            # State from before there were machines, and resources that a scenario brings.
+            # Older state, and a resource that a scenario brings, have no machines yet.
             if new := machines.match_owners(state, self.market.scenario):
                 machines.finish(machines.begin("create", new, state), state, self.market.scenario)
             yield state

@@ -7,14 +7,18 @@ from string import Formatter
 from ndforge.arm.properties import Properties
 
 _GROUP = "/subscriptions/{subscriptionId}/resourceGroups/{resourceGroupName}"
-_NETWORK = f"{_GROUP}/providers/Microsoft.Network"
-_ACCOUNT = f"{_GROUP}/providers/Microsoft.Storage/storageAccounts/{{accountName}}"
-_BLOBS = f"{_ACCOUNT}/blobServices"
+_ACCOUNT = "Storage/storageAccounts/{accountName}"
+_AKS = "ContainerService/managedClusters/{resourceName}"
+_DNS_ZONE = "Network/privateDnsZones/{privateZoneName}"
+_ENDPOINT = "Network/privateEndpoints/{privateEndpointName}"
+_NETWORK = "Network/virtualNetworks/{virtualNetworkName}"
+_SECURITY_GROUP = "Network/networkSecurityGroups/{networkSecurityGroupName}"
+_VM = "Compute/virtualMachines/{vmName}"
 
 
 @dataclass(frozen=True)
 class ResourceKind:
-    """`path` is the id, with inputs in braces. Changing one, or a `force_new` input, replaces."""
+    """Changing an input in `path`, the id's template, or in `force_new` replaces the resource."""
 
     path: str
     force_new: tuple[str, ...] = ()
@@ -33,8 +37,8 @@ class ResourceKind:
         return self.path.format_map(given).replace("//", "/")
 
 
-def _top_level(resource_type: str, name_input: str, *force_new: str) -> ResourceKind:
-    return ResourceKind(f"{_GROUP}/providers/Microsoft.{resource_type}/{{{name_input}}}", force_new)
+def _in_group(path: str, *force_new: str) -> ResourceKind:
+    return ResourceKind(f"{_GROUP}/providers/Microsoft.{path}", force_new)
 
 
 # Only the kinds that `kind_of` would get wrong. `force_new` is as in the provider's source.
@@ -44,48 +48,24 @@ _KINDS = {
         f"{_GROUP}/providers/{{resourceProviderNamespace}}/{{parentResourcePath}}"
         "/{resourceType}/{resourceName}"
     ),
-    "VirtualMachine": _top_level("Compute/virtualMachines", "vmName"),
-    "VirtualMachineScaleSet": _top_level("Compute/virtualMachineScaleSets", "vmScaleSetName"),
-    "ManagedCluster": _top_level(
-        "ContainerService/managedClusters",
-        "resourceName",
-        "location",
-        "dnsPrefix",
-        "nodeResourceGroup",
-    ),
-    "AgentPool": _top_level(
-        "ContainerService/managedClusters/{resourceName}/agentPools",
-        "agentPoolName",
-        "vmSize",
-        "gpuInstanceProfile",
-    ),
-    "VirtualNetwork": _top_level("Network/virtualNetworks", "virtualNetworkName", "location"),
-    "PublicIPAddress": _top_level("Network/publicIPAddresses", "publicIpAddressName", "location"),
-    "PrivateEndpoint": _top_level("Network/privateEndpoints", "privateEndpointName", "subnet"),
-    "PrivateZone": _top_level("Network/privateDnsZones", "privateZoneName"),
-    "StorageAccount": _top_level("Storage/storageAccounts", "accountName", "location"),
-    "UserAssignedIdentity": _top_level("ManagedIdentity/userAssignedIdentities", "resourceName"),
-    "Subnet": ResourceKind(
-        f"{_NETWORK}/virtualNetworks/{{virtualNetworkName}}/subnets/{{subnetName}}"
-    ),
-    "SecurityRule": ResourceKind(
-        f"{_NETWORK}/networkSecurityGroups/{{networkSecurityGroupName}}"
-        "/securityRules/{securityRuleName}"
-    ),
-    "PrivateDnsZoneGroup": ResourceKind(
-        f"{_NETWORK}/privateEndpoints/{{privateEndpointName}}"
-        "/privateDnsZoneGroups/{privateDnsZoneGroupName}"
-    ),
-    "VirtualNetworkLink": ResourceKind(
-        f"{_NETWORK}/privateDnsZones/{{privateZoneName}}"
-        "/virtualNetworkLinks/{virtualNetworkLinkName}"
-    ),
-    "BlobServiceProperties": ResourceKind(f"{_BLOBS}/{{blobServicesName}}"),
-    "BlobContainer": ResourceKind(f"{_BLOBS}/default/containers/{{containerName}}"),
-    "FileShare": ResourceKind(f"{_ACCOUNT}/fileServices/default/shares/{{shareName}}"),
-    "VirtualMachineExtension": _top_level(
-        "Compute/virtualMachines/{vmName}/extensions", "vmExtensionName"
-    ),
+    "VirtualMachine": _in_group(_VM),
+    "VirtualMachineExtension": _in_group(_VM + "/extensions/{vmExtensionName}"),
+    "VirtualMachineScaleSet": _in_group("Compute/virtualMachineScaleSets/{vmScaleSetName}"),
+    "ManagedCluster": _in_group(_AKS, "location", "dnsPrefix", "nodeResourceGroup"),
+    "AgentPool": _in_group(_AKS + "/agentPools/{agentPoolName}", "vmSize", "gpuInstanceProfile"),
+    "VirtualNetwork": _in_group(_NETWORK, "location"),
+    "Subnet": _in_group(_NETWORK + "/subnets/{subnetName}"),
+    "SecurityRule": _in_group(_SECURITY_GROUP + "/securityRules/{securityRuleName}"),
+    "PublicIPAddress": _in_group("Network/publicIPAddresses/{publicIpAddressName}", "location"),
+    "PrivateEndpoint": _in_group(_ENDPOINT, "subnet"),
+    "PrivateDnsZoneGroup": _in_group(_ENDPOINT + "/privateDnsZoneGroups/{privateDnsZoneGroupName}"),
+    "PrivateZone": _in_group(_DNS_ZONE),
+    "VirtualNetworkLink": _in_group(_DNS_ZONE + "/virtualNetworkLinks/{virtualNetworkLinkName}"),
+    "StorageAccount": _in_group(_ACCOUNT, "location"),
+    "BlobServiceProperties": _in_group(_ACCOUNT + "/blobServices/{blobServicesName}"),
+    "BlobContainer": _in_group(_ACCOUNT + "/blobServices/default/containers/{containerName}"),
+    "FileShare": _in_group(_ACCOUNT + "/fileServices/default/shares/{shareName}"),
+    "UserAssignedIdentity": _in_group("ManagedIdentity/userAssignedIdentities/{resourceName}"),
     "RoleAssignment": ResourceKind(
         "{scope}/providers/Microsoft.Authorization/roleAssignments/{roleAssignmentName}",
         ("principalId",),
@@ -99,4 +79,4 @@ def kind_of(token: str) -> ResourceKind:
     name = re.sub("^get", "", member)
     camel = name[0].lower() + name[1:]
     namespace = module.partition("/")[0].capitalize()
-    return _KINDS.get(name) or _top_level(f"{namespace}/{camel}s", f"{camel}Name")
+    return _KINDS.get(name) or _in_group(f"{namespace}/{camel}s/{{{camel}Name}}")

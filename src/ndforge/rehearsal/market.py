@@ -1,7 +1,7 @@
 """The sizes and quota that the stand-in offers, in the shape of Azure's replies."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from ndforge.arm import ids
 from ndforge.arm.properties import Properties, dig
 from ndforge.preflight.facts import fold
 from ndforge.rehearsal.scenario import Limit, Restriction, Scenario
+from ndforge.rehearsal.state import Resources
 
 ZONES = ("1", "2", "3")
 _AMPLE = 50_000
@@ -22,7 +23,7 @@ _GENERAL_PURPOSE = {
 
 
 def family_of(size: str) -> str:
-    """Azure's own name where it is known, and a made-up one for any other size."""
+    """A size's quota family: Azure's own name where it is known, or else a made-up one."""
     known, name = catalogue.find(size), catalogue.decode(size)
     if known and known.family:
         return known.family
@@ -34,39 +35,34 @@ def family_of(size: str) -> str:
 
 
 def size_of(resource: Properties) -> str:
-    return str(
-        dig(resource, "sku.name")
-        or dig(resource, "hardwareProfile.vmSize")
-        or resource.get("vmSize")
-        or ""
-    )
+    paths = ("sku.name", "hardwareProfile.vmSize", "vmSize")
+    return next((str(size) for path in paths if (size := dig(resource, path))), "")
 
 
 def is_spot(resource: Properties) -> bool:
     return "Spot" in (resource.get("priority"), dig(resource, "virtualMachineProfile.priority"))
 
 
-def usage_of(resources: Iterable[Properties]) -> Counter[str]:
-    """What VMs, scale sets and AKS pools take from each quota row."""
-    used: Counter[str] = Counter()
-    for resource in resources:
-        name = catalogue.decode(size_of(resource))
-        kind = str(resource.get("type"))
-        if name is None or not kind.startswith(("Microsoft.Compute/virtual", ids.AKS_POOL)):
-            continue
-        is_scale_set = "sku" in resource or kind == ids.AKS_POOL
-        count = (
-            int(dig(resource, "sku.capacity") or resource.get("count") or 0) if is_scale_set else 1
-        )
-        rows = ["lowPriorityCores"] if is_spot(resource) else [family_of(str(name)), "cores"]
-        used.update(dict.fromkeys(rows, count * name.vcpus))
-        used.update(virtualMachines=count, virtualMachineScaleSets=int(is_scale_set))
-    return used
+def usage_of(resource: Properties) -> Counter[str]:
+    """What a VM, a scale set or an AKS pool takes from each quota row."""
+    name, kind = catalogue.decode(size_of(resource)), str(resource.get("type"))
+    if name is None or not kind.startswith(("Microsoft.Compute/virtual", ids.AKS_POOL)):
+        return Counter()
+    is_scale_set = "sku" in resource or kind == ids.AKS_POOL
+    count = int(dig(resource, "sku.capacity") or resource.get("count") or 0) if is_scale_set else 1
+    rows = ["lowPriorityCores"] if is_spot(resource) else [family_of(str(name)), "cores"]
+    vcpus = dict.fromkeys(rows, count * name.vcpus)
+    return Counter(vcpus | {"virtualMachines": count, "virtualMachineScaleSets": int(is_scale_set)})
+
+
+def usage_in(region: str, resources: Resources) -> Counter[str]:
+    here = (each for each in resources.values() if fold(each.get("location", "")) == region)
+    return sum(map(usage_of, here), Counter())
 
 
 @dataclass(frozen=True)
 class Market:
-    """Every catalogue size is open in every GPU region and zone, until a scenario says not."""
+    """Every catalogue size is open in every GPU region and zone, unless the scenario closes it."""
 
     scenario: Scenario
     more_sizes: frozenset[str] = frozenset()
@@ -93,11 +89,8 @@ class Market:
                 return limit
         return Limit(limit=_AMPLE)
 
-    def rows(self) -> list[str]:
-        return list(dict.fromkeys([*_TOTALS, *map(family_of, self._sizes())]))
-
     def usages(self, used: Counter[str]) -> Iterator[dict[str, Any]]:
-        for row in self.rows():
+        for row in dict.fromkeys([*_TOTALS, *map(family_of, self._sizes())]):
             yield {
                 "name": {"value": row, "localizedValue": row},
                 "limit": self.limit(row).limit,

@@ -56,11 +56,12 @@ def _mirror_folder(source: Path, target: Path, real: set[Path], root: Path) -> N
 
 
 def _stamp(copy: Path) -> Path:
+    """The file that holds the digest of a copy's source."""
     return copy.with_name(f".{copy.name}.source")
 
 
 def _copy_settings(source: Path, copy: Path, root: Path) -> None:
-    """Config changed in a rehearsal lasts there until the user's own file changes."""
+    """Copy a settings file only when it changes, so that edits made in a rehearsal last."""
     digest = hashlib.sha256(source.read_bytes()).hexdigest()
     if copy.exists() and _stamp(copy).exists() and _stamp(copy).read_text() == digest:
         return

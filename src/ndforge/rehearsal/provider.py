@@ -16,19 +16,13 @@ from google.protobuf.empty_pb2 import Empty
 from pulumi.runtime.proto import provider_pb2 as rpc
 from pulumi.runtime.rpc import UNKNOWN
 
-from ndforge.arm.errors import means_absent
+from ndforge.arm.errors import ArmError, means_absent
 from ndforge.arm.properties import Properties, flatten
 from ndforge.rehearsal.kinds import ResourceKind, kind_of
 from ndforge.rehearsal.plugin import Plugin, plain, serve, struct
 
 _AUTO_NAMED = "__createBeforeDelete"
 _NOBODY = str(uuid.UUID(int=0))
-
-
-class _AzureError(Exception):
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(message)
-        self.code = code
 
 
 class Provider(Plugin):
@@ -69,16 +63,17 @@ class Provider(Plugin):
 
     def Diff(self, request: rpc.DiffRequest, context: Any) -> rpc.DiffResponse:
         kind, news = _kind(request.urn), plain(request.news)
-        detailed, replaces = {}, set()
+        detailed, diffs, replaces = {}, set(), set()
         for path, change in _changes(plain(request.old_inputs), news):
             top = path.replace("[", ".").partition(".")[0]
+            diffs.add(top)
             if top in (*kind.path_inputs, *kind.force_new):
                 change += "_REPLACE"
                 replaces.add(top)
             detailed[path] = rpc.PropertyDiff(kind=rpc.PropertyDiff.Kind.Value(change))
         return rpc.DiffResponse(
             changes=rpc.DiffResponse.DIFF_SOME if detailed else rpc.DiffResponse.DIFF_NONE,
-            diffs=sorted({path.replace("[", ".").partition(".")[0] for path in detailed}),
+            diffs=sorted(diffs),
             detailedDiff=detailed,
             hasDetailedDiff=True,
             replaces=sorted(replaces),
@@ -93,7 +88,7 @@ class Provider(Plugin):
         with _reported(context):
             resource_id = kind.id_of(inputs, self._subscription)
             if self._find(resource_id) and not resource_id.endswith("/blobServices/default"):
-                raise _AzureError(f"cannot create already existing resource '{resource_id}'")
+                raise ArmError(f"cannot create already existing resource '{resource_id}'", fix="")
             outputs = self._put(resource_id, kind, inputs)
         return rpc.CreateResponse(id=resource_id, properties=struct(outputs))
 
@@ -103,7 +98,7 @@ class Provider(Plugin):
             name = plain(request.olds)["name"]
             return rpc.UpdateResponse(properties=struct({**_previewed(inputs), "name": name}))
         with _reported(context):
-            # Like the real provider, in the subscription of today and not that of the id.
+            # Like the real provider, use the configured subscription and not the id's.
             kind = _kind(request.urn)
             outputs = self._put(kind.id_of(inputs, self._subscription), kind, inputs)
         return rpc.UpdateResponse(properties=struct(outputs))
@@ -129,7 +124,7 @@ class Provider(Plugin):
     def _find(self, resource_id: str) -> Properties | None:
         try:
             return self._call("GET", resource_id)
-        except _AzureError as error:
+        except ArmError as error:
             if means_absent(error.code):
                 return None
             raise
@@ -140,8 +135,8 @@ class Provider(Plugin):
             response = connection.getresponse()
             reply = json.load(response)
         if error := reply.get("error"):
-            code, message = error["code"], error["message"]
-            raise _AzureError(f'Status={response.status} Code="{code}" Message="{message}"', code)
+            cause = f'Status={response.status} Code="{error["code"]}" Message="{error["message"]}"'
+            raise ArmError(cause, fix="", code=error["code"])
         return dict(flatten(reply))
 
 
@@ -149,7 +144,7 @@ class Provider(Plugin):
 def _reported(context: Any) -> Iterator[None]:
     try:
         yield
-    except _AzureError as error:
+    except ArmError as error:
         context.abort(grpc.StatusCode.UNKNOWN, str(error))
     except KeyError as missing:
         message = f"the rehearsal does not cover this call, or it lacks the input {missing}"
@@ -168,11 +163,9 @@ def _auto_name(request: rpc.CheckRequest) -> str:
 
 
 def _previewed(inputs: Properties) -> Properties:
-    """Inputs that come back in another shape are not known yet."""
-    return {
-        **inputs,
-        **dict.fromkeys(inputs.keys() & {"identity", "subnets", "ipConfigurations"}, UNKNOWN),
-    }
+    """A preview's outputs. Inputs that Azure returns in another shape are not known yet."""
+    reshaped = inputs.keys() & {"identity", "subnets", "ipConfigurations"}
+    return {**inputs, **dict.fromkeys(reshaped, UNKNOWN)}
 
 
 def _changes(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, str]]:

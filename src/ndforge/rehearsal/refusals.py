@@ -6,7 +6,7 @@ These lists come from Azure's documentation, and on purpose share nothing with t
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from ipaddress import ip_network
 from itertools import combinations, product
 from typing import Any
@@ -15,7 +15,8 @@ from ndforge import catalogue
 from ndforge.arm import ids
 from ndforge.arm.properties import Properties, dig
 from ndforge.preflight.facts import fold
-from ndforge.rehearsal.market import ZONES, Market, is_spot, size_of, usage_of
+from ndforge.rehearsal.market import ZONES, Market, is_spot, size_of, usage_in, usage_of
+from ndforge.rehearsal.state import Resources, children
 
 _PROFILE = "virtualMachineProfile"
 _NAME_RULES = {
@@ -63,8 +64,6 @@ _QUOTA_LABELS = {"cores": "Total Regional Cores", "lowPriorityCores": "LowPriori
 _CUSTOM_DATA_BYTES = 65_535
 _SCRIPT_CHARACTERS = 256 * 1024  # of base64
 
-Resources = Mapping[str, Properties]  # by lower-case id
-
 
 class RefusalError(Exception):
     def __init__(
@@ -104,16 +103,25 @@ def check_put(new: Properties, resources: Resources, market: Market) -> None:
             message = f"Security rule {rule.get('name')} has overlapping address prefixes."
             raise RefusalError(400, "OverlappingSubnetsNotPermittedInSecurityRule", message)
     if new.get("enabledProtocols") == "NFS":
-        _check_nfs_share(new, resources[key.partition("/fileservices/")[0]])
+        account = resources[key.partition("/fileservices/")[0]]
+        if account.get("kind") != "FileStorage" or not 100 <= new.get("shareQuota", 0) <= 102_400:
+            message = "An NFS share needs a FileStorage account, and 100 to 102400 GiB."
+            raise RefusalError(400, "InvalidHeaderValue", message)
     _check_custom_scripts(new, resources)
     old = resources.get(key)
-    for path in _IMMUTABLE.get(new["type"], ()) if old else ():
-        if dig(old, path) != dig(new, path):
-            message = f"Changing property '{path}' is not allowed."
-            raise RefusalError(409, "PropertyChangeNotAllowed", message)
+    check_unchanged(_IMMUTABLE.get(new["type"], ()), old, new)
     if new["type"] in (ids.SCALE_SET, ids.VIRTUAL_MACHINE):
         _check_machines(new, old)
         check_allocation(new, old, resources, market)
+
+
+def check_unchanged(
+    paths: Iterable[str], old: Properties | None, new: Properties, status: int = 409
+) -> None:
+    for path in paths:
+        if old and dig(old, path) != dig(new, path):
+            message = f"Changing property '{path}' is not allowed."
+            raise RefusalError(status, "PropertyChangeNotAllowed", message)
 
 
 def check_delete(doomed: Resources, resources: Resources) -> None:
@@ -124,18 +132,11 @@ def check_delete(doomed: Resources, resources: Resources) -> None:
                 raise RefusalError(400, _IN_USE[doomed[target]["type"]], message)
 
 
-def _check_nfs_share(share: Properties, account: Properties) -> None:
-    if account.get("kind") != "FileStorage" or not 100 <= share.get("shareQuota", 0) <= 102_400:
-        message = "An NFS share needs a FileStorage account, and 100 to 102400 GiB."
-        raise RefusalError(400, "InvalidHeaderValue", message)
-
-
 def _check_custom_scripts(new: Properties, resources: Resources) -> None:
     extensions = dig(new, f"{_PROFILE}.extensionProfile.extensions") or ()
     if new["type"] == f"{ids.VIRTUAL_MACHINE}/extensions":
-        prefix = new["id"].lower().removesuffix(new["name"].lower())
-        after = {**resources, new["id"].lower(): new}
-        extensions = [each for key, each in after.items() if key.startswith(prefix)]
+        vm_id = new["id"].rsplit("/", 2)[0]
+        extensions = children(vm_id, "extensions", resources | {new["id"].lower(): dict(new)})
     # A stored extension's `type` is its resource type, so only the publisher identifies it.
     scripts = [each for each in extensions if each.get("publisher") == "Microsoft.Azure.Extensions"]
     if len(scripts) > 1:
@@ -159,22 +160,21 @@ def _check_machines(new: Properties, old: Properties | None) -> None:
         if name and name.rack_scale:
             raise RefusalError(400, "BadRequest", "The Vertical Connect feature is unavailable.")
         if old and old.get("singlePlacementGroup") is False:
-            message = "Changing property 'singlePlacementGroup' is not allowed."
-            raise RefusalError(409, "PropertyChangeNotAllowed", message)
+            check_unchanged(["singlePlacementGroup"], old, new)
 
 
 def check_allocation(
     new: Properties, old: Properties | None, resources: Resources, market: Market
 ) -> None:
     size, region = size_of(new), fold(new.get("location", ""))
-    more = usage_of([new]) - usage_of([old] if old else [])
+    more = usage_of(new) - usage_of(old or {})
     zones = set(new.get("zones") or new.get("availabilityZones") or ())
     closed = any(not r.zones or zones & set(r.zones) for r in market.restrictions(size, region))
     missing = not market.offers(size, region) or not zones <= set(ZONES)
     if more and (closed or missing or (is_spot(new) and not market.has_spot(size))):
         message = f"The requested size {size} is currently not available in location '{region}'."
         raise RefusalError(409, "SkuNotAvailable", message)
-    used = usage_of(r for r in resources.values() if fold(r.get("location", "")) == region)
+    used = usage_in(region, resources)
     for row, amount in more.items():
         quota = market.limit(row)
         usage = quota.used + used[row]

@@ -1,4 +1,4 @@
-"""Run a command in a rehearsal: cut off from the user's Azure and Pulumi, and wired to ours."""
+"""Run a command in a rehearsal: with stand-ins for the user's Azure and Pulumi backend."""
 
 import fcntl
 import os
@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
+from ndforge.arm.properties import Properties
 from ndforge.engine.install import put_pulumi_on_path
 from ndforge.engine.project import Project, find_root
 from ndforge.errors import InputError
@@ -69,13 +70,9 @@ def _cloud(file: Path, scenario: Scenario, project: Project | None) -> Cloud:
     specs = list(assumptions.specs_in(project)) if project else []
     sizes = frozenset(size for spec, _ in specs for size in assumptions.sizes_in(spec))
     cloud = Cloud(file, Market(scenario, sizes))
-    assumed = {
-        resource_id: properties
-        for spec, subscription in specs
-        for resource_id, properties in assumptions.resources_in(
-            spec, subscription or SUBSCRIPTION
-        ).items()
-    }
+    assumed: dict[str, Properties] = {}
+    for spec, subscription in specs:
+        assumed.update(assumptions.resources_in(spec, subscription or SUBSCRIPTION))
     cloud.adopt(assumed if scenario.existing is None else scenario.existing)
     if scenario.resize_to is not None:
         cloud.resize(scenario.resize_to)

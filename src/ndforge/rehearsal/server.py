@@ -18,10 +18,8 @@ from ndforge.rehearsal.cloud import Cloud
 from ndforge.rehearsal.compute import ACTIONS
 from ndforge.rehearsal.refusals import RefusalError
 
-_COMPUTE = r"/subscriptions/[^/]+/providers/Microsoft\.Compute"
 _MACHINES = r".+/providers/Microsoft\.Compute/virtualMachine(?:ScaleSet)?s/[^/]+"
 _PAGE = 100  # Azure does not say how long its pages are
-_PERMISSIONS = "/providers/Microsoft.Authorization/permissions"
 _TOP_LEVEL = {"id", "name", "type", "location", "tags", "sku", "zones", "identity", "plan", "kind"}
 
 
@@ -68,53 +66,53 @@ class _Server(ThreadingHTTPServer):
             return _Reply({})
         if call.method == "PATCH":
             operation = self._cloud.patch(call.path, flatten(call.body))
-            return _Reply(
-                _nested(self._cloud.get(call.path)), 200, self._polling_headers(call, operation)
-            )
-        if action := re.fullmatch(f"({_MACHINES})/({'|'.join(ACTIONS)})", call.path):
-            operation = self._cloud.compute.act(action[1], action[2], call.body.get("instanceIds"))
-            return _Reply(None, 202, self._polling_headers(call, operation))
+            return self._begun(call, operation, 200, _nested(self._cloud.get(call.path)))
+        owner, _, action = call.path.rpartition("/")
+        if action in ACTIONS and re.fullmatch(_MACHINES, owner):
+            operation = self._cloud.compute.act(owner, action, call.body.get("instanceIds"))
+            return self._begun(call, operation, 202, None)
         raise RefusalError(400, "BadRequest", "The rehearsal does not cover this call.")
 
-    def _polling_headers(self, call: Call, operation: str | None) -> dict[str, str]:
+    def _begun(
+        self, call: Call, operation: str | None, status: int, body: Properties | None
+    ) -> _Reply:
+        """A reply that says where to poll, if the call began an operation."""
         subscription = call.path.partition("/resourceGroups/")[0]
         path = f"{subscription}/providers/Microsoft.Compute/locations/here/operations/{operation}"
-        return {"Azure-AsyncOperation": f"{self.url}{path}"} if operation else {}
+        return _Reply(body, status, {"Azure-AsyncOperation": self.url + path} if operation else {})
 
     def _read(self, call: Call) -> Properties:
-        path, expand, compute = call.path, call.query.get("$expand"), self._cloud.compute
-        if operation := re.fullmatch(f"{_COMPUTE}/locations/[^/]+/operations/([^/]+)", path):
-            return compute.progress(operation[1])
-        if owner := re.fullmatch(f"({_MACHINES})/virtualMachines", path):
-            return self._page(call, compute.instances(owner[1], expand=expand == "instanceView"))
-        if owner := re.fullmatch(f"({_MACHINES})/networkInterfaces", path):
-            return self._page(call, compute.interfaces(owner[1]))
-        if owner := re.fullmatch("(.+/Microsoft.Compute/virtualMachines/[^/]+)/instanceView", path):
-            return compute.instance_view(owner[1])
-        if re.fullmatch(f"{_COMPUTE}/skus", path):
-            region = re.search("'(.*)'", call.query.get("$filter", ""))
-            if region is None:
+        cloud, compute, scenario = self._cloud, self._cloud.compute, self._cloud.market.scenario
+        parent, expand = call.path.rpartition("/")[0], call.query.get("$expand")
+        match call.path.split("/")[3:]:  # what follows /subscriptions/ID/
+            case ["locations"]:
+                return {"value": [{"name": region} for region in catalogue.GPU_REGIONS]}
+            case ["providers", "Microsoft.Compute", "skus"]:
+                if location := re.search("'(.*)'", call.query.get("$filter", "")):
+                    return {"value": list(cloud.market.skus(fold(location[1])))}
                 raise RefusalError(400, "BadRequest", "The rehearsal lists sizes by location only.")
-            return {"value": list(self._cloud.market.skus(fold(region[1])))}
-        if usages := re.fullmatch(f"{_COMPUTE}/locations/([^/]+)/usages", path):
-            return {"value": self._cloud.usages(fold(usages[1]))}
-        if re.fullmatch("/subscriptions/[^/]+/locations", path):
-            return {"value": [{"name": region} for region in catalogue.GPU_REGIONS]}
-        if group := re.fullmatch("(/subscriptions/[^/]+/resourceGroups/[^/]+)/resources", path):
-            return {"value": self._cloud.contents(group[1])}
-        if feature := re.fullmatch(
-            "/subscriptions/[^/]+/providers/Microsoft.Features/.+/([^/]+)", path
-        ):
-            missing = fold(feature[1]) in map(fold, self._cloud.market.scenario.unregistered)
-            return {"properties": {"state": "NotRegistered" if missing else "Registered"}}
-        if re.fullmatch("/subscriptions/[^/]+/providers/Microsoft.ContainerService", path):
-            versions = ["2025-09-01"]
-            if self._cloud.market.scenario.generic_pools:
-                versions.append("2024-03-01")
-            return {"resourceTypes": [{"resourceType": "managedClusters", "apiVersions": versions}]}
-        if path.endswith(_PERMISSIONS):
-            return {"value": self._cloud.permissions(path.removesuffix(_PERMISSIONS))}
-        return _nested(self._cloud.get(path, user_data=expand == "userData"))
+            case ["providers", "Microsoft.Compute", "locations", region, "usages"]:
+                return {"value": cloud.usages(fold(region))}
+            case ["providers", "Microsoft.Compute", "locations", _, "operations", operation]:
+                return compute.progress(operation)
+            case ["providers", "Microsoft.Features", *_, feature]:
+                missing = fold(feature) in map(fold, scenario.unregistered)
+                return {"properties": {"state": "NotRegistered" if missing else "Registered"}}
+            case ["providers", "Microsoft.ContainerService"]:
+                listed = ["2025-09-01", "2024-03-01"] if scenario.generic_pools else ["2025-09-01"]
+                clusters = {"resourceType": "managedClusters", "apiVersions": listed}
+                return {"resourceTypes": [clusters]}
+            case ["resourceGroups", _, "resources"]:
+                return {"value": cloud.contents(parent)}
+            case [*_, "virtualMachineScaleSets", _, "virtualMachines"]:
+                return self._page(call, compute.instances(parent, expand=expand == "instanceView"))
+            case [*_, "virtualMachineScaleSets", _, "networkInterfaces"]:
+                return self._page(call, compute.interfaces(parent))
+            case [*_, "Microsoft.Compute", "virtualMachines", _, "instanceView"]:
+                return compute.instance_view(parent)
+            case [*_, "providers", "Microsoft.Authorization", "permissions"]:
+                return {"value": cloud.permissions(parent.rpartition("/providers/")[0])}
+        return _nested(cloud.get(call.path, user_data=expand == "userData"))
 
     def _page(self, call: Call, items: list[Properties]) -> Properties:
         start = int(call.query.get("$skiptoken", 0))
@@ -124,10 +122,8 @@ class _Server(ThreadingHTTPServer):
 
     def _inject_fault(self, call: Call) -> None:
         for index, fault in enumerate(self._cloud.market.scenario.faults):
-            matches = fault.path.lower() in call.path.lower() and fault.body in json.dumps(
-                call.body
-            )
-            if fault.method.upper() != call.method or not matches:
+            is_at = fault.method.upper() == call.method and fault.path.lower() in call.path.lower()
+            if not is_at or fault.body not in json.dumps(call.body):
                 continue
             with self._lock:
                 self._fault_counts[index] += 1
@@ -151,9 +147,8 @@ class _Handler(BaseHTTPRequestHandler):
             reply = _Reply({"error": error}, refusal.status, wait)
         content = b"" if reply.body is None else json.dumps(reply.body).encode()
         self.send_response(reply.status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(content)))
-        for name, value in reply.headers.items():
+        headers = {"Content-Type": "application/json", "Content-Length": str(len(content))}
+        for name, value in (headers | reply.headers).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
@@ -161,10 +156,11 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_PUT = do_PATCH = do_POST = do_DELETE = _serve  # noqa: N815
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The rehearsed command owns the terminal."""
+        """Log nothing, as the rehearsed command owns the terminal."""
 
 
 def _nested(resource: Properties) -> Properties:
+    """The reverse of `flatten`: put a resource's own fields under `properties`."""
     top = {key: value for key, value in resource.items() if key in _TOP_LEVEL}
     return top | {"properties": {key: resource[key] for key in resource.keys() - top.keys()}}
 

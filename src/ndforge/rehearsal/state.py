@@ -4,13 +4,12 @@ import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from ndforge.errors import InputError
 
-FORMAT = 1
 Resources = dict[str, dict[str, Any]]  # by lower-case id
 
 
@@ -26,12 +25,12 @@ class RehearsedVm(msgspec.Struct, kw_only=True, rename="camel"):
     model: str = ""  # the key of the profile that it was last brought up to
     imaged_with: str = ""  # the key of the profile that its disk was made from
     version: str | None = None  # of the image
-    disk: str = ""
+    disk: str = ""  # a new name means a new, blank OS disk
     power: str = "starting"
     provisioning: str = "Creating"
     problem: str = ""  # an error code
-    boots: int = 0
-    hosts: int = 0  # how many it has been on; local NVMe does not follow it
+    boots: int = 0  # rises with each start
+    hosts: int = 0  # rises with each move to another host, which wipes the local NVMe
 
 
 class Operation(msgspec.Struct, kw_only=True, rename="camel"):
@@ -44,7 +43,7 @@ class Operation(msgspec.Struct, kw_only=True, rename="camel"):
 
 
 class State(msgspec.Struct, kw_only=True, rename="camel"):
-    format: int
+    format: Literal[1]
     resources: Resources
     machines: list[RehearsedVm] = []
     profiles: dict[str, dict[str, Any]] = {}  # stored once, as custom data is large
@@ -56,13 +55,19 @@ class State(msgspec.Struct, kw_only=True, rename="camel"):
         return [machine for machine in self.machines if machine.owner == owner.lower()]
 
 
+def children(parent_id: str, kind: str, resources: Resources) -> list[dict[str, Any]]:
+    """A resource's children of one kind, such as a network's `subnets`."""
+    prefix = f"{parent_id}/{kind}/".lower()
+    return [each for key, each in resources.items() if key.startswith(prefix)]
+
+
 @contextmanager
 def opened(file: Path) -> Iterator[State]:
-    """Locked, as threads and rehearsals share it. Changes are saved unless the block raises."""
+    """Lock the file, which threads and rehearsals share. Save changes unless the block raises."""
     with file.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         stored = file.read_bytes() if file.exists() else None
-        state = State(format=FORMAT, resources={}) if stored is None else _decoded(stored, file)
+        state = State(format=1, resources={}) if stored is None else _decoded(stored, file)
         yield state
         if (changed := msgspec.json.encode(state)) != stored:
             draft = file.with_suffix(".draft")
@@ -72,11 +77,7 @@ def opened(file: Path) -> Iterator[State]:
 
 def _decoded(stored: bytes, file: Path) -> State:
     try:
-        if (state := msgspec.json.decode(stored, type=State)).format == FORMAT:
-            return state
+        return msgspec.json.decode(stored, type=State)
     except msgspec.DecodeError:
-        pass
-    raise InputError(
-        f"{file} is damaged, or from a newer ndforge",
-        fix=f"delete {file.parent} to start the rehearsal afresh",
-    )
+        fix = f"delete {file.parent} to start the rehearsal afresh"
+        raise InputError(f"{file} is damaged, or from a newer ndforge", fix=fix) from None

@@ -2,9 +2,11 @@
 
 import base64
 import uuid
-from dataclasses import dataclass
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
+
+import msgspec
 
 from ndforge.arm.properties import Properties, dig
 from ndforge.rehearsal.machines import NO_HARDWARE, NO_HARDWARE_MESSAGE, key_of, profile_of
@@ -14,53 +16,33 @@ from ndforge.rehearsal.state import Operation, RehearsedVm, State
 _PROBLEMS = {NO_HARDWARE: f"(rehearsal) {NO_HARDWARE_MESSAGE}"}
 
 
-@dataclass(frozen=True)
-class Guest:
-    name: str  # the host name
+class Guest(RehearsedVm, kw_only=True):
+    """A machine with what it boots from."""
+
     instance_id: str | None  # None for a lone VM, such as the head
-    resource_name: str
-    owner: str  # the id of its scale set, or a lone VM's own
-    vm_id: str
-    power: str
-    address: str | None
-    disk: str  # a new name means a new, blank OS disk
     image: str
-    custom_data: bytes  # what that disk was made with
-    boots: int  # rises with each start
-    hosts: int  # rises with each move, which wipes the local NVMe
+    custom_data: bytes  # what its OS disk was made with
 
 
-def guests(state: State) -> list[Guest]:
-    data = {
-        key: base64.b64decode(dig(profile, "osProfile.customData") or "")
-        for key, profile in state.profiles.items()
-    }
-    return [
-        Guest(
-            name=each.name,
-            instance_id=None if each.number is None else str(each.number),
-            resource_name=_resource_name(each, state),
-            owner=state.resources[each.owner]["id"],
-            vm_id=each.vm_id,
-            power=each.power,
-            address=each.address,
-            disk=each.disk,
-            image=each.version or _image(each, state).get("id", ""),
-            custom_data=data[each.imaged_with],
-            boots=each.boots,
-            hosts=each.hosts,
-        )
-        for each in state.machines
-    ]
+def guest(machine: RehearsedVm, state: State) -> Guest:
+    custom_data = dig(state.profiles[machine.imaged_with], "osProfile.customData")
+    return Guest(
+        **msgspec.structs.asdict(machine),
+        instance_id=None if machine.number is None else str(machine.number),
+        image=machine.version or _image(machine, state).get("id", ""),
+        custom_data=base64.b64decode(custom_data or ""),
+    )
 
 
-def instances(key: str, state: State, scenario: Scenario, *, expand: bool) -> list[Properties]:
+def instances(key: str, state: State, scenario: Scenario, *, expand: bool) -> Iterator[Properties]:
     owner = state.resources[key]
     latest = key_of(profile_of(owner))
-    return [
-        {
+    for each in state.machines_of(key):
+        disk = dig(state.profiles[each.imaged_with], "storageProfile.osDisk") or {}
+        storage = {"imageReference": _image(each, state), "osDisk": {**disk, "name": each.disk}}
+        yield {
             "id": f"{owner['id']}/virtualMachines/{each.number}",
-            "name": _resource_name(each, state),
+            "name": f"{owner['name']}_{each.number}",
             "instanceId": str(each.number),
             "location": owner.get("location"),
             "sku": {"name": owner["sku"].get("name"), "tier": "Standard"},
@@ -70,33 +52,17 @@ def instances(key: str, state: State, scenario: Scenario, *, expand: bool) -> li
                 "provisioningState": each.provisioning,
                 "latestModelApplied": each.model == latest,
                 "osProfile": {"computerName": each.name},
-                "storageProfile": {
-                    "imageReference": _image(each, state),
-                    "osDisk": _disk(each, state),
-                },
+                "storageProfile": storage,
                 **({"instanceView": instance_view(each, scenario)} if expand else {}),
             },
         }
-        for each in state.machines_of(key)
-    ]
 
 
-def interfaces(key: str, state: State) -> list[Properties]:
-    instance = f"{state.resources[key]['id']}/virtualMachines"
-    return [
-        {
-            "id": f"{instance}/{each.number}/networkInterfaces/eth0",
-            "name": "eth0",
-            "properties": {
-                "primary": True,
-                "virtualMachine": {"id": f"{instance}/{each.number}"},
-                "ipConfigurations": [
-                    {"properties": {"primary": True, "privateIPAddress": each.address}}
-                ],
-            },
-        }
-        for each in state.machines_of(key)
-    ]
+def interface(machine: RehearsedVm, state: State) -> Properties:
+    vm = f"{state.resources[machine.owner]['id']}/virtualMachines/{machine.number}"
+    addresses = [{"properties": {"primary": True, "privateIPAddress": machine.address}}]
+    properties = {"primary": True, "virtualMachine": {"id": vm}, "ipConfigurations": addresses}
+    return {"id": f"{vm}/networkInterfaces/eth0", "name": "eth0", "properties": properties}
 
 
 def instance_view(machine: RehearsedVm, scenario: Scenario) -> Properties:
@@ -127,16 +93,6 @@ def progress(operation: Operation) -> Properties:
     return shown
 
 
-def _resource_name(machine: RehearsedVm, state: State) -> str:
-    name = str(state.resources[machine.owner]["name"])
-    return name if machine.number is None else f"{name}_{machine.number}"
-
-
 def _image(machine: RehearsedVm, state: State) -> dict[str, Any]:
     reference = dig(state.profiles[machine.imaged_with], "storageProfile.imageReference") or {}
     return {**reference, **({"exactVersion": machine.version} if machine.version else {})}
-
-
-def _disk(machine: RehearsedVm, state: State) -> Properties:
-    disk = dig(state.profiles[machine.imaged_with], "storageProfile.osDisk") or {}
-    return {**disk, "name": machine.disk}

@@ -170,44 +170,26 @@ class AksPoolSpec(NestedModel):
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
         pool, known = self.pool("pool"), catalogue.find(self.size)
-        most = placement.NODE_LIMIT
-        conflicts = [
-            (self.strategy and not self.mig, "strategy", "the pool has no `mig`", "remove it"),
-            (not pool.gpus, "gpus", "the catalogue lacks this size", "give its number of GPUs"),
-            (
-                known and self.gpus not in (None, pool.gpus),
-                "gpus",
-                f"this size has {pool.gpus}",
-                "remove it",
-            ),
-            (
-                self.mig and self.driver == "none",
-                "driver",
-                "AKS partitions the GPUs with its own driver",
-                "remove it",
-            ),
-            (
-                pool.vendor == "amd" and self.driver == "install",
-                "driver",
-                "AKS installs no driver for AMD",
-                "remove it, and install AMD's GPU Operator",
-            ),
-            (
-                self.fabric and not pool.fabric,
-                "fabric",
-                "only whole GPUs of a size with InfiniBand share one",
-                "remove it",
-            ),
-            (
-                pool.fabric and self.nodes > most,
-                "nodes",
-                f"one InfiniBand domain holds at most {most}",
-                "use fewer, or set fabric: false if the nodes work apart",
-            ),
-        ]
-        for holds, field, cause, fix in conflicts:
-            if holds:
-                raise ConflictError(field, cause, fix=fix)
+        if self.strategy and not self.mig:
+            raise ConflictError("strategy", "the pool has no `mig`", fix="remove it")
+        if not pool.gpus:
+            fix = "give its number of GPUs"
+            raise ConflictError("gpus", "the catalogue lacks this size", fix=fix)
+        if known and self.gpus not in (None, pool.gpus):
+            raise ConflictError("gpus", f"this size has {pool.gpus}", fix="remove it")
+        if self.mig and self.driver == "none":
+            cause = "AKS partitions the GPUs with its own driver"
+            raise ConflictError("driver", cause, fix="remove it")
+        if pool.vendor == "amd" and self.driver == "install":
+            fix = "remove it, and install AMD's GPU Operator"
+            raise ConflictError("driver", "AKS installs no driver for AMD", fix=fix)
+        if self.fabric and not pool.fabric:
+            cause = "only whole GPUs of a size with InfiniBand share one"
+            raise ConflictError("fabric", cause, fix="remove it")
+        if pool.fabric and self.nodes > placement.NODE_LIMIT:
+            cause = f"one InfiniBand domain holds at most {placement.NODE_LIMIT}"
+            fix = "use fewer, or set fabric: false if the nodes work apart"
+            raise ConflictError("nodes", cause, fix=fix)
         return self
 
 

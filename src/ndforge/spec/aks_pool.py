@@ -7,6 +7,7 @@ from math import ceil
 from typing import Literal
 
 from ndforge.catalogue.mig import aks, layouts
+from ndforge.catalogue.mig.aks import SLICE_KEY
 from ndforge.catalogue.mig.layouts import Layout
 
 Kind = Literal["whole", "single", "mixed"]
@@ -85,22 +86,12 @@ class Pool:
         return min(int(self.max_surge), self.nodes)
 
     def labels(self, stack: str) -> dict[str, str]:
-        return {
-            **self.own_labels,
-            STACK_LABEL: stack,
-            POOL_LABEL: self.key,
-            aks.SLICE_KEY: self.slice,
-        }
+        return {**self.own_labels, STACK_LABEL: stack, POOL_LABEL: self.key, SLICE_KEY: self.slice}
 
     @property
     def taint(self) -> str:
-        return f"{aks.SLICE_KEY}={self.slice}:NoSchedule"
+        return f"{SLICE_KEY}={self.slice}:NoSchedule"
 
     @property
     def toleration(self) -> dict[str, str]:
-        return {
-            "key": aks.SLICE_KEY,
-            "operator": "Equal",
-            "value": self.slice,
-            "effect": "NoSchedule",
-        }
+        return {"key": SLICE_KEY, "operator": "Equal", "value": self.slice, "effect": "NoSchedule"}

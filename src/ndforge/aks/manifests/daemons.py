@@ -6,7 +6,6 @@ successor, applying the new manifests leaves the old nodes watched and served as
 
 from ndforge.aks.manifests import access, bundle
 from ndforge.aks.manifests.documents import Document, Json, document, environment
-from ndforge.aks.manifests.expectations import gate_flags
 from ndforge.aks.manifests.options import Options
 from ndforge.machine.archive import agent_release
 from ndforge.spec.aks_pool import NAME_LABEL, STACK_LABEL, Pool
@@ -25,7 +24,7 @@ def agent(stack: str, pool: Pool, options: Options) -> Document:
         f"--root={_NODE_ROOT}",
         f"--state-dir={STATE_DIR}",
         f"--imds={imds.DEFAULT_URL}",
-        *gate_flags(pool, pool.gpus, [profile.name for profile in pool.layout]),
+        *bundle.gate_flags(pool, pool.gpus, [profile.name for profile in pool.layout]),
         *([f"--tolerate={','.join(options.tolerate)}"] if options.tolerate else []),
     ]
     container = {

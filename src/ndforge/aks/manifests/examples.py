@@ -5,7 +5,6 @@ from pathlib import PurePosixPath
 from ndforge import catalogue
 from ndforge.aks.manifests import bundle
 from ndforge.aks.manifests.documents import Document, Json, document, environment
-from ndforge.aks.manifests.expectations import gate_flags, ib_ports
 from ndforge.aks.manifests.options import Options
 from ndforge.catalogue.mig import aks
 from ndforge.catalogue.mig.aks import SLICE_KEY
@@ -30,17 +29,18 @@ Azure/azhpc-images, unedited: kubectl create configmap {_TOPOLOGY} --from-file=t
 
 
 def pod(stack: str, pool: Pool, resource: str, options: Options) -> Document:
-    """On a fabric it takes a whole node, and elsewhere one device."""
-    ports, profile = ib_ports(pool), _profile(pool, resource)
+    """The pod takes a whole node of a pool with InfiniBand, and otherwise one device."""
+    ports, profile = bundle.ib_ports(pool), _profile(pool, resource)
+    is_nvidia = pool.vendor == "nvidia"
     devices = pool.gpus if ports else 1
     # The kubelet hands an init container's devices on to the containers after it.
     resources = {"limits": {resource: devices, **({_RDMA: ports} if ports else {})}}
-    flags = gate_flags(pool, devices, [profile] if profile else [])
+    flags = bundle.gate_flags(pool, devices, [profile] if profile else [])
     gate = {
         "name": "gate",
         "image": options.python_image,
         "command": [*bundle.COMMAND, "gate", *flags],
-        "env": environment({"NVIDIA_DRIVER_CAPABILITIES": "utility"} if _is_nvidia(pool) else {}),
+        "env": environment({"NVIDIA_DRIVER_CAPABILITIES": "utility"} if is_nvidia else {}),
         "resources": resources,
         "securityContext": {**_CONFINED, "readOnlyRootFilesystem": True},
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -49,7 +49,7 @@ def pod(stack: str, pool: Pool, resource: str, options: Options) -> Document:
     work: Json = {
         "name": "work",
         "image": options.python_image,
-        "command": ["nvidia-smi", "-L"] if _is_nvidia(pool) else ["ls", "/dev/dri"],
+        "command": ["nvidia-smi", "-L"] if is_nvidia else ["ls", "/dev/dri"],
         "resources": resources,
         "securityContext": _CONFINED,
     }
@@ -83,10 +83,6 @@ def pod(stack: str, pool: Pool, resource: str, options: Options) -> Document:
     }
     name = f"example-{pool.key}-{(profile or 'whole').replace('.', '-')}"
     return document("v1", "Pod", name, comment="\n".join(notes), spec=spec)
-
-
-def _is_nvidia(pool: Pool) -> bool:
-    return pool.vendor == "nvidia"
 
 
 def _profile(pool: Pool, resource: str) -> str | None:

@@ -7,13 +7,7 @@ from ndforge.aks.migration.survey import LiveNode, LivePod, Survey, budgets_over
 from ndforge.aks.workloads import advice
 from ndforge.aks.workloads.advice import slice_order
 from ndforge.aks.workloads.fields import Fields, section
-from ndforge.aks.workloads.nodes import (
-    FreeCapacity,
-    KubernetesNode,
-    PlacedWorkload,
-    nodes_to_add,
-    place,
-)
+from ndforge.aks.workloads.nodes import FreeCapacity, KubernetesNode, PlacedWorkload, place
 from ndforge.aks.workloads.objects import ObjectName, Workload, name_of
 from ndforge.aks.workloads.pods import Taint
 from ndforge.spec.aks_pool import POOL_LABEL, Pool
@@ -105,7 +99,7 @@ def _stranded(
     if admitting := [node for node in nodes if node.admits(pod)]:
         lack = advice.shortage(pod, rooms)
         message = f"{placed.pending} of its {workload.count} pods to move would find no free {lack}"
-        more = counted(nodes_to_add(placed, admitting[0]))
+        more = counted(placed.nodes_to_add(admitting[0]))
         fix = f"add {more} to pool {admitting[0].pool}, or run fewer pods"
         yield Finding("migrate-no-room", Status.FAIL, subject, message, fix)
         return
@@ -170,11 +164,8 @@ def why_drain_timed_out(
 
 def _causes(node: str, pod: LivePod, budgets: Iterable[Fields]) -> Iterator[Finding]:
     covering = [] if pod.leaving else budgets_over(pod, budgets)
-    blocks = [
-        (each, why)
-        for each in covering
-        if (why := _why_budget_blocks(each, shared=len(covering) > 1))
-    ]
+    shared = len(covering) > 1
+    blocks = [(each, why) for each in covering if (why := _why_budget_blocks(each, shared=shared))]
     for budget, (reason, fix) in blocks:
         message = f"{reason}, so these stay on {node}"
         yield Finding("migrate-budget", Status.FAIL, str(name_of(budget)), message, fix)
@@ -192,10 +183,8 @@ def _why_budget_blocks(budget: Fields, *, shared: bool) -> tuple[str, str] | Non
     if status.get("disruptionsAllowed"):
         return None
     healthy, needed = (status.get(key, 0) for key in ("currentHealthy", "desiredHealthy"))
-    return (
-        f"it needs {needed} healthy and has {healthy}",
-        f"add a replica or relax it; then {_AGAIN}",
-    )
+    fix = f"add a replica or relax it; then {_AGAIN}"
+    return f"it needs {needed} healthy and has {healthy}", fix
 
 
 def unschedulable(survey: Survey, before: Survey) -> Iterator[Finding]:

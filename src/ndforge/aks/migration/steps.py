@@ -60,9 +60,8 @@ class Migration:
         return Report([*findings, *verdicts], list(_progress(survey)))
 
     def _nodes(self, *options: str) -> tuple[LiveNode, ...]:
-        return tuple(
-            map(read_live_node, self.kubectl.get("nodes", "--show-managed-fields", *options))
-        )
+        nodes = self.kubectl.get("nodes", "--show-managed-fields", *options)
+        return tuple(map(read_live_node, nodes))
 
     def _survey(self) -> Survey:
         return Survey(self._nodes(), read_pods(self.kubectl.get(KINDS)), self.stack, self.pools)
@@ -100,9 +99,8 @@ class Migration:
         for node in agreed.old:
             if not (pods := [pod for pod in survey.pods_to_move if pod.node == node.name]):
                 continue
-            if refusals := _failures(
-                [*checks.unschedulable(survey, agreed), *checks.check(survey)]
-            ):
+            findings = [*checks.unschedulable(survey, agreed), *checks.check(survey)]
+            if refusals := _failures(findings):
                 return survey, refusals
             self.say(f"Draining {node.name}: {counted(len(pods), 'pod')}")
             left = self._drain(node.name, pods, deadline)
@@ -177,11 +175,5 @@ def _failures(findings: Iterable[Finding]) -> list[Finding]:
 def _progress(survey: Survey) -> Iterator[dict[str, object]]:
     pods_to_move = survey.pods_to_move
     for node in survey.old:
-        yield {
-            "name": node.name,
-            "pool": node.pool_name,
-            "cordoned": node.cordoned,
-            "pods": [
-                f"{p.name.namespace}/{p.name.name}" for p in pods_to_move if p.node == node.name
-            ],
-        }
+        pods = [f"{p.name.namespace}/{p.name.name}" for p in pods_to_move if p.node == node.name]
+        yield {"name": node.name, "pool": node.pool_name, "cordoned": node.cordoned, "pods": pods}

@@ -18,12 +18,11 @@ from ndforge.aks.workloads.nodes import KubernetesNode
 from ndforge.aks.workloads.objects import ObjectName, controller_of, has_ended, name_of
 from ndforge.aks.workloads.pods import PodNeeds, Requirement, Taint, read_pod, requirements
 from ndforge.spec.aks_pool import NAME_LABEL, STACK_LABEL, Pool
+from ndforge_node.kubernetes.node import HOLD, MIGRATING, cordon_managers, merge_patch
 
-MARK = "ndforge/migrating"
 KINDS = "pods,replicasets,statefulsets,jobs"
 
 _FORMAT = 1
-_HOLD = "ndforge/hold"  # how a person says that a cordon must stay
 # Operators have kinds of the same names, which `KINDS` does not list.
 _LISTED_CONTROLLERS = (("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet"), ("batch/v1", "Job"))
 
@@ -33,9 +32,9 @@ class LiveNode(KubernetesNode):
     version: str
     ready: bool
     cordoned: bool
-    marked: bool  # it has the `MARK` annotation of a migration
+    marked: bool  # it has the `MIGRATING` annotation
     our_cordon: bool
-    held: bool  # it has the `_HOLD` annotation
+    held: bool  # it has the `HOLD` annotation
 
     @property
     def pool_name(self) -> str | None:
@@ -46,19 +45,12 @@ class LiveNode(KubernetesNode):
         if self.marked and self.cordoned:
             return None
         mark = json.dumps({"format": _FORMAT, "cordoned": not self.cordoned})
-        return self._patch(mark, None if self.cordoned else True)
+        return merge_patch(self.version, {MIGRATING: mark}, None if self.cordoned else True)
 
     def uncordon_patch(self) -> Fields | None:
         """The patch that removes our mark, and the cordon too if it is ours and not held."""
-        lifts = self.our_cordon and not self.held
-        return self._patch(None, False if lifts else None) if self.marked else None
-
-    def _patch(self, mark: str | None, cordon: bool | None) -> Fields:
-        """The version makes the server refuse the patch if the node has changed meanwhile."""
-        metadata = {"resourceVersion": self.version, "annotations": {MARK: mark}}
-        return {"metadata": metadata} | (
-            {} if cordon is None else {"spec": {"unschedulable": cordon}}
-        )
+        cordon = False if self.our_cordon and not self.held else None
+        return merge_patch(self.version, {MIGRATING: None}, cordon) if self.marked else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,11 +100,7 @@ def read_live_node(fields: Fields) -> LiveNode:
     cordoned, taints = is_true(spec, "unschedulable"), sections(spec, "taints")
     annotations = section(metadata, "annotations")
     # Whoever lifts our cordon and sets their own leaves the mark, but takes over the field.
-    managers = {
-        text(entry, "manager")
-        for entry in sections(metadata, "managedFields")
-        if "f:unschedulable" in section(entry, "fieldsV1", "f:spec")
-    }
+    still_ours = cordon_managers(metadata) <= {MANAGER}
     conditions = sections(section(fields, "status"), "conditions")
     return LiveNode(
         name=text(metadata, "name"),
@@ -122,11 +110,9 @@ def read_live_node(fields: Fields) -> LiveNode:
         version=text(metadata, "resourceVersion"),
         ready=any(text(each, "type") == "Ready" and is_true(each, "status") for each in conditions),
         cordoned=cordoned,
-        marked=MARK in annotations,
-        our_cordon=cordoned
-        and managers <= {MANAGER}
-        and _mark_owns_cordon(text(annotations, MARK)),
-        held=_HOLD in annotations,
+        marked=MIGRATING in annotations,
+        our_cordon=cordoned and still_ours and _mark_owns_cordon(text(annotations, MIGRATING)),
+        held=HOLD in annotations,
     )
 
 
@@ -159,6 +145,7 @@ def _live_pod(fields: Fields, named: Mapping[ObjectName, Fields]) -> LivePod:
         owner = None
     controller = named.get(owner, {}) if owner else {}
     deployment = controller_of(controller) if owner and owner.kind == "ReplicaSet" else None
+    conditions = sections(section(fields, "status"), "conditions")
     needs, labels = read_pod(spec), text_map(metadata, "labels")
     return LivePod(
         name=name_of(fields),
@@ -170,10 +157,7 @@ def _live_pod(fields: Fields, named: Mapping[ObjectName, Fields]) -> LivePod:
         successor=_successor(needs, labels, controller),
         stays=bool(owner and owner.kind in ("DaemonSet", "Node")),
         leaving="deletionTimestamp" in metadata,
-        unschedulable=any(
-            text(each, "reason") == "Unschedulable"
-            for each in sections(section(fields, "status"), "conditions")
-        ),
+        unschedulable=any(text(each, "reason") == "Unschedulable" for each in conditions),
         scratch=tuple(text(v, "name") for v in sections(spec, "volumes") if "emptyDir" in v),
     )
 

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from ndforge import words
 from ndforge.aks.workloads.nodes import MIG_PREFIX, FreeCapacity, KubernetesNode, lacking
-from ndforge.aks.workloads.pods import PodNeeds, Taint, Toleration, is_gpu
+from ndforge.aks.workloads.pods import PodNeeds, Toleration, is_gpu
 from ndforge.catalogue.mig.aks import SLICE_KEY
 from ndforge.catalogue.units import GIB
 
@@ -86,20 +86,12 @@ def holds_its_size(pod: PodNeeds, node: KubernetesNode) -> bool:
 
 def adapted(pod: PodNeeds, node: KubernetesNode) -> PodNeeds:
     """The pod, once it has made the changes for this node."""
-    return replace(
-        pod,
-        requests=_renamed(pod.requests, renames(pod, node)),
-        tolerations=tuple(Toleration(*taint) for taint in node.taints),
-        selector={},
-        affinity=None,
-    )
-
-
-def _renamed(requests: Mapping[str, int], names: Mapping[str, str]) -> Counter[str]:
-    renamed: Counter[str] = Counter()
-    for name, amount in requests.items():
-        renamed[names.get(name, name)] += amount
-    return renamed
+    names = renames(pod, node)
+    requests: Counter[str] = Counter()
+    for name, amount in pod.requests.items():
+        requests[names.get(name, name)] += amount
+    tolerations = tuple(Toleration(*taint) for taint in node.taints)
+    return replace(pod, requests=requests, tolerations=tolerations, selector={}, affinity=None)
 
 
 def nearest(pod: PodNeeds, nodes: Iterable[KubernetesNode]) -> KubernetesNode | None:
@@ -144,17 +136,14 @@ def _tolerations(pod: PodNeeds, node: KubernetesNode) -> Iterator[Change]:
     for taint in node.untolerated(pod):
         problem = f"it does not tolerate {taint.key}={taint.value}, the taint of pool {node.pool}"
         others = [each.value for each in pod.tolerations if each.key == taint.key and each.value]
-        fix = f"add the toleration {toleration_for(taint)}"
+        value = f'operator: Equal, value: "{taint.value}"' if taint.value else "operator: Exists"
+        toleration = f"{{key: {taint.key}, {value}, effect: {taint.effect}}}"
+        fix = f"add the toleration {toleration}"
         if others:
-            fix = f"replace its toleration of {', '.join(others)} with {toleration_for(taint)}"
+            fix = f"replace its toleration of {', '.join(others)} with {toleration}"
         if taint.key == SLICE_KEY and (size := named_slice(pod)) and not holds_its_size(pod, node):
             fix += f", if less than {_described(size)} is enough"
         yield Change("toleration", problem, fix)
-
-
-def toleration_for(taint: Taint) -> str:
-    value = f'operator: Equal, value: "{taint.value}"' if taint.value else "operator: Exists"
-    return f"{{key: {taint.key}, {value}, effect: {taint.effect}}}"
 
 
 def _labels(pod: PodNeeds, node: KubernetesNode) -> Iterator[Change]:

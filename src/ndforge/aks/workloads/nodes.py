@@ -82,10 +82,13 @@ class PlacedWorkload:
     running: Counter[KubernetesNode]
     pending: int
 
+    @property
+    def pods(self) -> int:
+        return self.running.total() + self.pending
 
-def nodes_to_add(placed: PlacedWorkload, node: KubernetesNode) -> int:
-    """How many more such nodes would hold the pending pods."""
-    return ceil_div(placed.pending, FreeCapacity(node).holds(placed.workload.pod))
+    def nodes_to_add(self, node: KubernetesNode) -> int:
+        """How many more such nodes would hold the pending pods."""
+        return ceil_div(self.pending, FreeCapacity(node).holds(self.workload.pod))
 
 
 def place(workloads: Iterable[Workload], rooms: Sequence[FreeCapacity]) -> list[PlacedWorkload]:

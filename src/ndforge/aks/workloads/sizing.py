@@ -118,9 +118,8 @@ def _refusal(workload: Workload, host: PoolHardware) -> Finding | None:
     for name, size in sizes.items():
         if size == "whole" or name == WHOLE_GPU["amd"]:
             message = "it takes whole GPUs, so it is left out of the plan"
-            return Finding(
-                "mig-whole-gpu", Status.WARN, subject, message, "give it a pool without MIG"
-            )
+            fix = "give it a pool without MIG"
+            return Finding("mig-whole-gpu", Status.WARN, subject, message, fix)
         if size is None and name == WHOLE_GPU["nvidia"]:
             message = f"it asks for {name} and names no size of slice, so it is not counted"
             example = f"{SLICE_KEY}={host.size.gpu.profiles[0].name}"
@@ -129,10 +128,9 @@ def _refusal(workload: Workload, host: PoolHardware) -> Finding | None:
         try:
             host.size.gpu.profile(size or name)
         except InputError as error:
-            message, fix = f"it asks for {size or name}, but {error.cause}", error.fix
-            return Finding(
-                "mig-resource-name", Status.FAIL, subject, message, " ".join(fix.split())
-            )
+            message = f"it asks for {size or name}, but {error.cause}"
+            fix = " ".join(error.fix.split())
+            return Finding("mig-resource-name", Status.FAIL, subject, message, fix)
     for profile, count in _profiles(workload, host.size.gpu).items():
         node = _node_of(host, SizedPool(uniform(profile), "single", 1))
         pod = without_live_needs(workload, [node]).pod

@@ -2,17 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ndforge import words
 from ndforge.aks.workloads import advice
-from ndforge.aks.workloads.nodes import (
-    FreeCapacity,
-    KubernetesNode,
-    PlacedWorkload,
-    nodes_to_add,
-    place,
-)
+from ndforge.aks.workloads.nodes import FreeCapacity, KubernetesNode, PlacedWorkload, place
 from ndforge.aks.workloads.objects import Manifests, Workload
 from ndforge.aks.workloads.planned import planned_node, without_live_needs
 from ndforge.aks.workloads.pods import PodNeeds, Taint
@@ -79,9 +73,7 @@ def judge_on(manifests: Manifests, supply: Supply, *, once_changed: bool = False
     written = [without_live_needs(each, nodes) for each in manifests.workloads]
     homes = [_home(each.pod, nodes, once_changed) for each in written]
     running = [
-        Workload(each.name, advice.adapted(each.pod, home), each.count)
-        if once_changed and home
-        else each
+        replace(each, pod=advice.adapted(each.pod, home)) if once_changed and home else each
         for each, home in zip(written, homes, strict=True)
     ]
     findings, outcomes = list(manifests.findings), []
@@ -89,14 +81,14 @@ def judge_on(manifests: Manifests, supply: Supply, *, once_changed: bool = False
     for workload, home, placed in zip(written, homes, place(running, rooms), strict=True):
         if not workload.pod.gpus:
             continue
-        outcomes.append(outcome := _outcome(workload, home, placed))
+        outcomes.append(_outcome(workload, home, placed))
         findings += _findings(workload, home, placed, supply, rooms, once_changed)
         if home and advice.holds_its_size(workload.pod, home):
             for name, amount in advice.adapted(workload.pod, home).gpus.items():
-                demand[home, name] += amount * outcome.pending
+                demand[home, name] += amount * placed.pending
         else:
             for name, size in advice.wanted_sizes(workload.pod).items():
-                demand[None, size or name] += workload.pod.gpus[name] * outcome.pending
+                demand[None, size or name] += workload.pod.gpus[name] * placed.pending
     if outcomes and not any(each.status is Status.FAIL for each in findings):
         pods = words.counted(sum(each.pods for each in outcomes), "pod")
         message = f"none is pending on {words.counted(len(rooms))}"
@@ -122,12 +114,11 @@ def _home(
 
 
 def _outcome(workload: Workload, home: KubernetesNode | None, placed: PlacedWorkload) -> Outcome:
-    running = placed.running.total()
     taint = home.taints[0]._asdict() | {"operator": "Equal"} if home else None
     return Outcome(
         workload=str(workload.name),
-        pods=running + placed.pending,
-        running=running,
+        pods=placed.pods,
+        running=placed.running.total(),
         pending=placed.pending,
         requests=workload.pod.gpus,
         pool=home.pool if home else None,
@@ -163,11 +154,10 @@ def _findings(
 def _pending(
     placed: PlacedWorkload, home: KubernetesNode, rooms: Sequence[FreeCapacity]
 ) -> Finding:
-    pod, wanted = placed.workload.pod, placed.pending + placed.running.total()
+    pod = placed.workload.pod
     lack = advice.shortage(pod, rooms)
-    message = f"{placed.pending:,} of {wanted:,} pods stay pending for lack of {lack}"
-    more = words.counted(nodes_to_add(placed, home))
-    fix = f"add {more} to pool {home.pool}"
+    message = f"{placed.pending:,} of {placed.pods:,} pods stay pending for lack of {lack}"
+    fix = f"add {words.counted(placed.nodes_to_add(home))} to pool {home.pool}"
     if placed.workload.count is None:
         fix = "another DaemonSet takes the room on each node: remove one, or ask for less"
     idle: Counter[tuple[KubernetesNode, str]] = Counter()

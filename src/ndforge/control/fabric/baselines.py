@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
@@ -56,10 +56,6 @@ class Baseline:
         figure = self.figures.get(stage)
         return figure if figure and nodes <= figure.nodes else None
 
-    def gbs(self, stage: Stage, nodes: int) -> float | None:
-        figure = self.figure(stage, nodes)
-        return figure.curve[max(figure.curve)] if figure else None
-
 
 def key_of(size: Size, nodes: Sequence[Node], readings: Mapping[str, Reading]) -> Key | None:
     """The key of the image and the driver that these nodes have now, if they all agree."""
@@ -100,7 +96,11 @@ class Baselines:
 
     def latest_of(self, size: str) -> Baseline | None:
         """The newest baseline of this size, whatever its image and driver."""
-        same = (each for each in self._readable() if each.key.size == size)
+        readable = []
+        for file in self.folder.glob("*.json"):
+            with contextlib.suppress(InputError):
+                readable.append(self.load(file.stem))
+        same = (each for each in readable if each and each.key.size == size)
         return max(same, key=lambda each: each.saved, default=None)
 
     def save(self, baseline: Baseline) -> Path:
@@ -114,12 +114,6 @@ class Baselines:
                 f"cannot write {file}: {error.strerror}", fix="pass another --baselines folder"
             ) from None
         return file
-
-    def _readable(self) -> Iterator[Baseline]:
-        for file in self.folder.glob("*.json"):
-            with contextlib.suppress(InputError):
-                if baseline := self.load(file.stem):
-                    yield baseline
 
 
 def _parse(stored: Mapping[str, Any]) -> Baseline:

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from ndforge.control import activity
 from ndforge.control.cluster import Cluster
-from ndforge.control.fabric import mpirun, reservation, runs, stages
-from ndforge.control.fabric.rounds import Launcher, Task
+from ndforge.control.fabric import runs, stages
+from ndforge.control.fabric.mpirun import Mpirun
+from ndforge.control.fabric.reservation import Reservation, Reserve
+from ndforge.control.fabric.rounds import Task
 from ndforge.control.fabric.runs import Run
 from ndforge.control.fabric.stages import Group, Stage
 from ndforge.control.inventory import Node
@@ -20,11 +22,9 @@ from ndforge_node.slurm.client import SlurmNode
 
 SECONDS_A_RUN = 300
 
-_FREE = {"idle", "planned", "cloud"}  # any other state or flag keeps a job off the node
 _RACK = re.compile(r"ClusterUUID\s*:\s*([0-9a-fA-F-]{36})")
 
 
-@dataclass(frozen=True)
 class ReadRack(Request[str | None]):
     """Ask for the id of the node's NVLink domain."""
 
@@ -44,7 +44,7 @@ class Unavailable:
 @dataclass(frozen=True)
 class Bench:
     cluster: Cluster
-    launcher: Launcher
+    launcher: Mpirun | Reservation
     nodes: Sequence[Node]
     seconds: int
     folder: Path  # for the output of runs that go wrong
@@ -85,20 +85,19 @@ def bench_of(
 ) -> Iterator[Bench]:
     """Reserve the nodes, except any that a job takes first. `held` has each drain's reason."""
     if cluster.slurm is None:
-        with mpirun.introduced(cluster, nodes) as launcher:
+        with Mpirun(cluster, nodes) as launcher:
             yield Bench(cluster, launcher, nodes, seconds, folder)
         return
-    names = [node.name for node in nodes]
-    with reservation.reserved(cluster, cluster.slurm, names, held or {}) as (reserved, free):
-        yield Bench(cluster, reserved, [n for n in nodes if n.name in free], seconds, folder)
+    with contextlib.closing(Reservation(cluster, held or {})) as reservation:
+        cluster.slurm.ask(Reserve(reservation.name, [node.name for node in nodes]))
+        taken = cluster.slurm.jobs_by_node()
+        free = [node for node in nodes if node.name not in taken]
+        yield Bench(cluster, reservation, free, seconds, folder)
 
 
 def new_folder(cluster: Cluster) -> Path:
-    return (
-        cluster.folder
-        / "verify"
-        / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(cluster.clock.time()))
-    )
+    now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(cluster.clock.time()))
+    return cluster.folder / "verify" / now
 
 
 def why_busy(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, str]:
@@ -125,7 +124,7 @@ def _refusal(node: SlurmNode | None) -> Unavailable | None:
         return Unavailable("it has not joined Slurm")
     if node.is_drained:
         return Unavailable(f"it is drained: {node.reason.text}", is_drained=True)
-    return None if node.states <= _FREE else Unavailable(f"Slurm has it as {node.label}")
+    return None if node.is_free else Unavailable(f"Slurm has it as {node.label}")
 
 
 def _keep(output: str, file: Path) -> str:

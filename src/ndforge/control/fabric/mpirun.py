@@ -1,10 +1,10 @@
 """Run tests without a scheduler: each group's first node runs mpirun, as the admin."""
 
-import contextlib
 import secrets
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from ndforge.control.cluster import Cluster
 from ndforge.control.fabric import peers, rounds
@@ -53,9 +53,14 @@ class Mpirun:
         self._conductor: Machine = cluster.inventory.head or nodes[0]
         self._mark = f"NDFORGE_VERIFY={secrets.token_hex(8)}"
 
-    def begin(self) -> None:
+    def __enter__(self) -> Self:
         others = [node for node in self._nodes if node is not self._conductor]
         peers.introduce(self._cluster, [self._conductor, *others])
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type:
+            self._cluster.ask_each(self._nodes, KillRanks(self._mark))
 
     def run(self, task: Task, groups: Sequence[Group]) -> list[str]:
         addresses = (f"[{shlex.quote(n.name)}]={shlex.quote(str(n.address))}" for n in self._nodes)
@@ -67,17 +72,3 @@ class Mpirun:
             admin=shlex.quote(self._cluster.inventory.admin),
         )
         return rounds.run(self._cluster, self._conductor, RunRound(task, groups, launch))
-
-    def stop(self) -> None:
-        self._cluster.ask_each(self._nodes, KillRanks(self._mark))
-
-
-@contextlib.contextmanager
-def introduced(cluster: Cluster, nodes: Sequence[Node]) -> Iterator[Mpirun]:
-    launcher = Mpirun(cluster, nodes)
-    launcher.begin()
-    try:
-        yield launcher
-    except BaseException:
-        launcher.stop()
-        raise

@@ -42,22 +42,22 @@ def against_neighbours(
     subjects = [node for node in nodes if node.name not in out]
     if not subjects:
         return findings
-    neighbours = _choose(cluster, subjects, [node for node in others if node.name not in out])
+    everyone = _line_up(cluster, subjects, [node for node in others if node.name not in out])
     key = key_of(cluster.inventory.size, subjects, readings)
     stored = baseline or Baselines(cluster.baselines_folder).find(key)
-    return [*findings, *_test(cluster, subjects, neighbours, stored, baseline is not None)]
+    return [*findings, *_test(cluster, subjects, everyone, stored, baseline is not None)]
 
 
 def _test(
     cluster: Cluster,
     subjects: Sequence[Node],
-    neighbours: Sequence[Node],
+    everyone: Sequence[Node],
     baseline: Baseline | None,
     is_upgrade: bool,
 ) -> Iterator[Finding]:
     size, names = cluster.inventory.size, [node.name for node in subjects]
-    everyone = _line_up(subjects, neighbours)
-    with bench_of(cluster, everyone, new_folder(cluster), held=_drains(cluster, names)) as bench:
+    held = {it.name: it.reason.text for it in cluster.in_slurm(subjects).values() if it.is_drained}
+    with bench_of(cluster, everyone, new_folder(cluster), held=held) as bench:
         ready = [node.name for node in bench.nodes]
         trial = Trial(size, bench.measure, baseline)
         results = trial.up_to_pairs(ready, names) if set(ready) & set(names) else []
@@ -113,27 +113,16 @@ def _cleared(result: StageResult, node: str) -> Finding:
     return passed("nccl-bandwidth", node, message)
 
 
-def _choose(cluster: Cluster, subjects: Sequence[Node], others: Sequence[Node]) -> list[Node]:
-    """Choose idle nodes, first those with the subjects' image: NCCL refuses another release."""
+def _line_up(cluster: Cluster, subjects: Sequence[Node], others: Sequence[Node]) -> list[Node]:
+    """Put each subject beside an idle neighbour, unless only the other subjects have its image."""
     taken = unavailable(cluster, others) if others else {}
-    idle = [node for node in others if node.name not in taken]
     images = {node.image for node in subjects}
-    idle.sort(key=lambda node: node.image not in images)
-    return idle[: len(subjects) + _SPARE_NEIGHBOURS]
-
-
-def _line_up(subjects: Sequence[Node], neighbours: Sequence[Node]) -> list[Node]:
-    """Put each subject beside a neighbour, unless only the other subjects have its image."""
-    if not neighbours or neighbours[0].image not in {node.image for node in subjects}:
+    idle = [node for node in others if node.name not in taken]
+    idle.sort(key=lambda node: node.image not in images)  # NCCL refuses another release
+    neighbours = idle[: len(subjects) + _SPARE_NEIGHBOURS]
+    if not neighbours or neighbours[0].image not in images:
         return [*subjects, *neighbours]
     return [node for node in chain.from_iterable(zip_longest(subjects, neighbours)) if node]
-
-
-def _drains(cluster: Cluster, names: Sequence[str]) -> dict[str, str]:
-    in_slurm = cluster.slurm_nodes().values()
-    return {
-        each.name: each.reason.text for each in in_slurm if each.name in names and each.is_drained
-    }
 
 
 def _untested(name: str, why: str) -> Finding:

@@ -12,9 +12,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Machine
-from ndforge.control.ports import Answer, Failure, Order, Request
+from ndforge.control.ports import Answer, Failure, Order, Request, UnreachableError
 from ndforge.words import grouped
 
 FOLDER = "/etc/ndforge/peers"
@@ -51,7 +50,6 @@ class Keys:
     private_key: str | None = field(repr=False)  # the peers' key, if the machine has it already
 
 
-@dataclass(frozen=True)
 class ReadKeys(Request[Keys]):
     script = f"cat /etc/ssh/ssh_host_ed25519_key.pub && {{ cat {FOLDER}/key 2>/dev/null || true; }}"
     as_root = True

@@ -9,16 +9,15 @@ import math
 import re
 import secrets
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ndforge.control import node_names
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.fabric import rounds
 from ndforge.control.fabric.rounds import RunRound, Task
 from ndforge.control.fabric.stages import Group
-from ndforge.control.ports import Order, Request
+from ndforge.control.ports import Order, Request, UnreachableError
 from ndforge.control.slurm import Slurm
 
 _FOR_IDLE_NODES, _FOR_DRAINED_NODES = "ndforge-verify-", "ndforge-repair-"
@@ -94,7 +93,6 @@ class EndReservation(Order):
         return f"{_define_set_held(self.held)}{drain}\n{_END.format(name=self.name)}"
 
 
-@dataclass(frozen=True)
 class ListRepairReservations(Request[dict[str, set[str]]]):
     """Ask for the nodes of each reservation that tests drained nodes, by its name."""
 
@@ -126,15 +124,9 @@ def _define_set_held(held: Mapping[str, str]) -> str:
 class Reservation:
     """`held` gives the reason of each node that is drained, and is to stay so."""
 
-    def __init__(self, cluster: Cluster, slurm: Slurm, held: Mapping[str, str]) -> None:
+    def __init__(self, cluster: Cluster, held: Mapping[str, str]) -> None:
         self.name = (_FOR_DRAINED_NODES if held else _FOR_IDLE_NODES) + secrets.token_hex(4)
-        self._cluster, self._slurm, self._held = cluster, slurm, held
-
-    def begin(self, nodes: Sequence[str]) -> list[str]:
-        """Reserve the nodes, and return those that no job has taken since they were found idle."""
-        self._slurm.ask(Reserve(self.name, nodes))
-        taken = self._slurm.jobs_by_node()
-        return [node for node in nodes if node not in taken]
+        self._cluster, self._held = cluster, held
 
     def run(self, task: Task, groups: Sequence[Group]) -> list[str]:
         minutes = math.ceil(task.patience / 60)
@@ -152,28 +144,14 @@ class Reservation:
         request = RunRound(task, groups, script, afterwards=shorten)
         return rounds.run(self._cluster, self._cluster.head(), request)
 
-    def end(self) -> None:
-        if failure := self._cluster.ask(
-            self._cluster.head(), EndReservation(self.name, self._held)
-        ):
-            self._cluster.say(
-                f"The reservation {self.name} is left to end by itself: {failure.problem}"
-            )
+    def close(self) -> None:
+        cluster = self._cluster
+        if failure := cluster.ask(cluster.head(), EndReservation(self.name, self._held)):
+            cluster.say(f"The reservation {self.name} is left to end by itself: {failure.problem}")
 
     def _end_in(self, minutes: int) -> str:
         update = f"scontrol update ReservationName={self.name} EndTime=now+{minutes}minutes"
         return f"{update} >/dev/null"
-
-
-@contextlib.contextmanager
-def reserved(
-    cluster: Cluster, slurm: Slurm, nodes: Sequence[str], held: Mapping[str, str]
-) -> Iterator[tuple[Reservation, list[str]]]:
-    reservation = Reservation(cluster, slurm, held)
-    try:
-        yield reservation, reservation.begin(nodes)
-    finally:
-        reservation.end()
 
 
 def clear_leftovers(slurm: Slurm, nodes: Sequence[str]) -> None:

@@ -4,14 +4,12 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.fabric.runs import TIMED_OUT
 from ndforge.control.fabric.stages import Group
 from ndforge.control.inventory import Machine
-from ndforge.control.ports import Failure, Request
+from ndforge.control.ports import Failure, Request, UnreachableError
 from ndforge.diagnose.readers.nccl_log import TELLING
 
 _STARTED = "ndforge-started"
@@ -44,11 +42,6 @@ class Task:
         return self.seconds + _SECONDS_TO_START
 
 
-class Launcher(Protocol):
-    def run(self, task: Task, groups: Sequence[Group]) -> list[str]:
-        """Run the task on all groups at once, and return what each printed."""
-
-
 @dataclass(frozen=True)
 class RunRound(Request[list[str]]):
     """Run the task on all groups at once, and return what each group printed.
@@ -69,11 +62,12 @@ class RunRound(Request[list[str]]):
 
     @property
     def script(self) -> str:
+        timed = _limited(shlex.join(["bash", "-c", self.task.script]), self.task.seconds)
         return f"""\
 trap '' HUP
 work=$(mktemp -d) && cd /tmp || exit
 trap 'rm -rf "$work"' EXIT
-task={shlex.quote(_timed(self.task))}
+task={shlex.quote(f"echo {_STARTED}; {timed}")}
 limited() {{ {_limited('"$@"', self.task.patience)}; }}
 {self.launch}
 groups=({shlex.join(" ".join(group) for group in self.groups)})
@@ -100,10 +94,6 @@ def run(cluster: Cluster, conductor: Machine, request: RunRound) -> list[str]:
             fix=outputs.fix or "see `ndforge status`, and run this again",
         )
     return outputs
-
-
-def _timed(task: Task) -> str:
-    return f"echo {_STARTED}; {_limited(shlex.join(['bash', '-c', task.script]), task.seconds)}"
 
 
 def _limited(command: str, seconds: int) -> str:

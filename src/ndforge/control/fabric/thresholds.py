@@ -22,7 +22,8 @@ class Thresholds:
 def thresholds_for(size: Size, stage: Stage, nodes: int, baseline: Baseline | None) -> Thresholds:
     """`nodes` is how many take part in one run."""
     thresholds = _of_the_catalogue(size, stage)
-    stored = baseline.gbs(stage, nodes) if baseline else None
+    figure = baseline and baseline.figure(stage, nodes)
+    stored = figure and figure.curve[max(figure.curve)]
     if stored and (mark := KEEPING_UP * stored) > thresholds.faulty:
         basis = f"{KEEPING_UP:.0%} of the baseline's {stored:.0f}"
         return Thresholds(max(thresholds.healthy, mark), mark, basis)

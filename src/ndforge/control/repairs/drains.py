@@ -15,7 +15,7 @@ from ndforge_node.slurm.client import Owner
 
 def drain(cluster: Cluster, nodes: Sequence[Node], who: str, reason: str) -> list[Finding]:
     """Start no more jobs on the nodes until someone resumes them. Running jobs go on."""
-    slurm = _scheduler(cluster)
+    slurm = _require_slurm(cluster)
     kept = {name for name, each in slurm.nodes().items() if each.owner is Owner.OPERATOR}
     fresh = [node.name for node in nodes if node.name not in kept]
     # The agent would take a reason that starts with ndforge for its own, and lift it.
@@ -33,8 +33,8 @@ def drain(cluster: Cluster, nodes: Sequence[Node], who: str, reason: str) -> lis
 
 def resume(cluster: Cluster, nodes: Sequence[Node], *, test: bool) -> list[Finding]:
     """Lift anyone's drain. A node still stays out for as long as its gate objects."""
-    in_slurm = _scheduler(cluster).nodes()
-    drained = [n for n in nodes if n.name in in_slurm and in_slurm[n.name].is_kept_out]
+    _require_slurm(cluster)
+    drained = [node for node, known in cluster.in_slurm(nodes).items() if known.is_kept_out]
     findings = readmission.examine(cluster, drained) if test and drained else []
     holds.hand_to_gate(cluster, readmission.passing(drained, findings) if test else drained)
     # Where no finding says why a node is still out, its drain must fail the command.
@@ -47,7 +47,7 @@ def resume(cluster: Cluster, nodes: Sequence[Node], *, test: bool) -> list[Findi
     ]
 
 
-def _scheduler(cluster: Cluster) -> Slurm:
+def _require_slurm(cluster: Cluster) -> Slurm:
     if cluster.slurm is None:
         raise InputError(
             "this cluster has no Slurm, so nothing starts jobs on a node or keeps them off it",

@@ -1,6 +1,5 @@
 """Save what a repair would wipe: the node's snapshot, and how Azure and Slurm see it."""
 
-import contextlib
 import itertools
 import json
 import time
@@ -9,7 +8,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Node
 from ndforge.control.ports import Failure, Request
 from ndforge.errors import InputError
@@ -17,10 +15,10 @@ from ndforge_node.findings import Finding, Status
 from ndforge_node.slurm.client import SlurmNode
 
 FORMAT = 1
+_FOLDER = "evidence"
 _GZIP = b"\x1f\x8b\x08"
 
 
-@dataclass(frozen=True)
 class TakeSnapshot(Request[bytes]):
     script = "ndforge-node snapshot -o -"
     as_root = True
@@ -48,10 +46,8 @@ class Evidence:
 
 def save(cluster: Cluster, nodes: Sequence[Node], folder: Path | None = None) -> list[Evidence]:
     """A node that does not answer is no error: that is often why it needs repair."""
-    folder = folder or default_folder(cluster)
-    in_slurm: dict[str, SlurmNode] = {}
-    with contextlib.suppress(UnreachableError):
-        in_slurm = cluster.slurm_nodes()
+    folder = folder or cluster.folder / _FOLDER
+    in_slurm = cluster.slurm_nodes_if_up()
     answers = cluster.ask_each(nodes, TakeSnapshot())
     saved = []
     for node in nodes:
@@ -74,18 +70,14 @@ def save(cluster: Cluster, nodes: Sequence[Node], folder: Path | None = None) ->
     return saved
 
 
-def announce(cluster: Cluster, saved: Sequence[Evidence]) -> None:
-    for each in saved:
+def save_and_announce(cluster: Cluster, nodes: Sequence[Node]) -> None:
+    for each in save(cluster, nodes):
         cluster.say(f"Evidence of {each.node.name}: {each.finding.message}")
 
 
 def snapshots_of(cluster: Cluster, node: Node) -> list[Path]:
     """The snapshots of this VM, and of no earlier one with its name, newest first."""
-    return sorted(default_folder(cluster).glob(f"{_prefix(node)}*.tar.gz"), reverse=True)
-
-
-def default_folder(cluster: Cluster) -> Path:
-    return cluster.folder / "evidence"
+    return sorted((cluster.folder / _FOLDER).glob(f"{_prefix(node)}*.tar.gz"), reverse=True)
 
 
 def _prefix(node: Node) -> str:

@@ -4,11 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ndforge.control import holds
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.fabric.baselines import Baseline
 from ndforge.control.fabric.neighbours import against_neighbours
 from ndforge.control.inventory import Node
-from ndforge.control.ports import Cause
+from ndforge.control.ports import Cause, UnreachableError
 from ndforge.control.probe import Reading, probe
 from ndforge.words import grouped, listed
 from ndforge_node.findings import Finding, Status, worst
@@ -68,7 +67,8 @@ def await_gates(
         if not (present and all(node.is_running and node.address for node in present)):
             cluster.refresh()
             present = cluster.current(nodes)
-        readings, in_slurm = probe(cluster, present), _slurm_nodes(cluster)
+        readings = probe(cluster, present)
+        in_slurm = cluster.slurm_nodes_if_up() if cluster.slurm else None
         awaited = {n.name: _awaited(readings[n.name], in_slurm, n.name) for n in present}
         hopeful = [n for n in present if not _is_hopeless(n, readings[n.name])]
         waits = grouped({node.name: awaited[node.name] for node in hopeful})
@@ -96,14 +96,6 @@ def _is_hopeless(node: Node, reading: Reading) -> bool:
     if reading.failure and reading.failure.cause is Cause.HOST_KEY_CHANGED:
         return True
     return node.power in ("stopped", "deallocated") or node.provisioning == "failed"
-
-
-def _slurm_nodes(cluster: Cluster) -> Mapping[str, SlurmNode] | None:
-    """None without Slurm, and empty while it does not answer."""
-    try:
-        return cluster.slurm.nodes() if cluster.slurm else None
-    except UnreachableError:
-        return {}
 
 
 def _awaited(reading: Reading, in_slurm: Mapping[str, SlurmNode] | None, name: str) -> str:
@@ -178,12 +170,10 @@ def _release_or_hold(
 def judge_scheduling(cluster: Cluster, nodes: Sequence[Node]) -> list[Finding]:
     """Say of each node whether Slurm gives it jobs."""
     for _ in cluster.polls(_PING_SECONDS, 1):
-        in_slurm = cluster.slurm_nodes()
-        # Slurm counts a resumed node as silent until it has answered a ping.
-        own = (in_slurm[node.name] for node in nodes if node.name in in_slurm)
-        if all(r.is_responding or r.is_drained or "idle" not in r.states for r in own):
+        known = cluster.in_slurm(nodes)
+        if not any(each.awaits_ping for each in known.values()):
             break
-    return [_judge_scheduling(node.name, in_slurm.get(node.name)) for node in nodes]
+    return [_judge_scheduling(node.name, known.get(node)) for node in nodes]
 
 
 def _judge_scheduling(name: str, slurm_node: SlurmNode | None) -> Finding:

@@ -56,7 +56,7 @@ def carry_out(
     cluster: Cluster, repair: Repair, nodes: Sequence[Node], when_busy: WhenBusy
 ) -> list[Finding]:
     activity.vacate(cluster, nodes, repair.name, when_busy)
-    evidence.announce(cluster, evidence.save(cluster, nodes))
+    evidence.save_and_announce(cluster, nodes)
     cluster.say(f"Asking Azure to {repair.name} {listed(nodes)}")
     try:
         repair.operation(cluster.azure)(nodes)

@@ -3,29 +3,34 @@
 import contextlib
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from ndforge.arm.errors import ArmError
 from ndforge.arm.properties import dig
 from ndforge.control import holds
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
+from ndforge.control.image_versions import drift_warning
 from ndforge.control.inventory import Machine, Node
 from ndforge.control.node_names import InstanceIds, aliases
+from ndforge.control.ports import UnreachableError
 from ndforge.errors import NdforgeError
 from ndforge.preflight.cost import cost_of
 from ndforge.preflight.plan import Vms
 from ndforge.words import listed
 from ndforge_node.findings import Finding, Status
 
+PreflightMode = Literal["enforce", "warn", "off"]
+
+
+class NoRoomError(NdforgeError):
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__("; ".join(finding.message for finding in findings))
+        self.findings = findings
+
 
 def nodes_named(cluster: Cluster, name: str) -> list[Node]:
     """Unlike `Cluster.pick`, this accepts the name of a node that has been deleted."""
     return [node for node in cluster.inventory.nodes if name.lower() in aliases(node)]
-
-
-def has_no_hardware(node: Node) -> bool:
-    """A failed node that runs does have hardware, which is too scarce to be thrown away."""
-    return node.provisioning == "failed" and not node.is_running
 
 
 def refuse_while_paused(cluster: Cluster) -> None:
@@ -85,7 +90,8 @@ def add(cluster: Cluster, more: int, hold: str | None = None) -> ArmError | None
 
 def clear_failed(cluster: Cluster, new: Sequence[Node]) -> None:
     """Delete nodes that got no hardware: they count as capacity, and each update retries them."""
-    if failed := list(filter(has_no_hardware, new)):
+    # A failed node that runs does have hardware, which is too scarce to be thrown away.
+    if failed := [node for node in new if node.provisioning == "failed" and not node.is_running]:
         cluster.say(f"Azure could not make {listed(failed)}")
         give_back(cluster, failed)
 
@@ -126,3 +132,15 @@ def price(cluster: Cluster, nodes: int, own_rate: float | None) -> str:
     if cost is None:
         return "an amount that is not known, as the size has no list price"
     return f"${cost.usd_per_hour:,.2f} an hour, at {cost.source}"
+
+
+def require_room(cluster: Cluster, more: int, mode: PreflightMode) -> list[str]:
+    """Raise NoRoomError, or return the plan's warnings. `more` is 0 if old nodes go first."""
+    if mode == "off":
+        return drift_warning(cluster.inventory)
+    findings, blocking = cluster.azure.judge_growth(cluster.inventory, more)
+    if mode == "enforce" and blocking:
+        raise NoRoomError(blocking)
+    doubts = (finding for finding in findings if finding.status is not Status.PASS)
+    warnings = [f"Warning: {finding.subject}: {finding.message}." for finding in doubts]
+    return warnings + drift_warning(cluster.inventory)

@@ -4,22 +4,23 @@ Neither keeps a record. Each acts on the power states that Azure lists and on th
 lists, so one that was cut off is finished by running it again.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ndforge.arm.errors import ArmError
+from ndforge.arm.properties import Properties, dig
 from ndforge.changes.loss import SCARCE, giving_back
 from ndforge.control import activity, holds
 from ndforge.control.activity import WhenBusy
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
-from ndforge.control.inventory import Head, Machine, Node
-from ndforge.control.ports import Agree, Cause, Failure
+from ndforge.control.inventory import Head, Inventory, Machine, Node
+from ndforge.control.ports import Agree, Cause, Failure, UnreachableError
 from ndforge.control.probe import Probe
 from ndforge.control.repairs.readmission import await_gates
-from ndforge.control.sizing.billing import still_bills
 from ndforge.control.sizing.capacity import await_changes
 from ndforge.control.slurm import ListNodes
 from ndforge.errors import NdforgeError
+from ndforge.placement import CLUSTER_TAG
+from ndforge.spec.site_values import AZURE_FILES
 from ndforge.words import counted, grouped, listed
 from ndforge_node.findings import Finding, Status
 
@@ -28,15 +29,16 @@ PURPOSE = "paused"
 _POLL_SECONDS = 5
 _HEAD_BOOT_SECONDS = 300
 _WHILE_BOOTING = (Cause.NOT_UP_YET, Cause.SCRIPT_FAILED)  # sinfo fails until slurmctld is up
+_BILLS_BY_TYPE = {
+    "microsoft.compute/disks": "this disk bills for its size",
+    "microsoft.network/publicipaddresses": "this public address bills by the hour",
+    "microsoft.network/natgateways": "this NAT gateway bills by the hour",
+    "microsoft.network/privateendpoints": "this private endpoint bills by the hour",
+    "microsoft.network/privatednszones": "this DNS zone bills by the month",
+}
 
 
-def pause(
-    cluster: Cluster,
-    agree: Agree,
-    *,
-    when_busy: WhenBusy = "refuse",
-    with_head: bool = False,
-) -> list[Finding]:
+def pause(cluster: Cluster, agree: Agree, when_busy: WhenBusy, *, with_head: bool) -> list[Finding]:
     await_changes(cluster, cluster.inventory.machines)
     nodes = [node for node in cluster.inventory.nodes if _is_allocated(node)]
     head = cluster.inventory.head
@@ -54,10 +56,10 @@ def pause(
         cluster.say(f"Deallocating {head.name}")
         cluster.azure.deallocate_head()
     inventory = cluster.refresh()
-    return [_judge_paused(cluster, head), *still_bills(inventory, cluster.azure.contents())]
+    return [_judge_paused(cluster, head), *_still_bills(inventory, cluster.azure.contents())]
 
 
-def resume(cluster: Cluster, configured_nodes: int | None = None) -> list[Finding]:
+def resume(cluster: Cluster, configured_nodes: int | None) -> list[Finding]:
     await_changes(cluster, cluster.inventory.machines)
     head = cluster.inventory.head
     # Nodes bill by the minute, so they wait until there is a head to reach them through.
@@ -74,7 +76,7 @@ def resume(cluster: Cluster, configured_nodes: int | None = None) -> list[Findin
         except ArmError as error:
             refusal = error
     running = [node for node in cluster.refresh().nodes if node.is_running]
-    findings = [*_judge_power(cluster, refusal), *_judge_count(cluster, configured_nodes)]
+    findings = list(_judge_resumed(cluster, refusal, configured_nodes))
     started = {node.vm_id for node in off}
     try:
         if head and not head.is_running:
@@ -133,10 +135,12 @@ def _judge_paused(cluster: Cluster, head: Head | None) -> Finding:
     return Finding("paused", Status.PASS, name, message)
 
 
-def _judge_power(cluster: Cluster, refusal: ArmError | None) -> Iterator[Finding]:
+def _judge_resumed(
+    cluster: Cluster, error: ArmError | None, wanted: int | None
+) -> Iterator[Finding]:
     nodes, name = cluster.inventory.nodes, cluster.names.cluster
     off = {
-        node.name: node.problem or (refusal.cause if refusal else f"it is {node.power}")
+        node.name: node.problem or (error.cause if error else f"it is {node.power}")
         for node in nodes
         if not node.is_running
     }
@@ -147,12 +151,8 @@ def _judge_power(cluster: Cluster, refusal: ArmError | None) -> Iterator[Finding
         fix = "`ndforge resume` tries the rest again; those that run bill until `ndforge pause`"
         yield Finding("resumed", Status.FAIL, name, message, fix)
     for why, names in grouped(off):
-        yield Finding("not-started", Status.FAIL, names, why, refusal.fix if refusal else "")
-
-
-def _judge_count(cluster: Cluster, wanted: int | None) -> Iterator[Finding]:
-    if wanted and wanted > len(cluster.inventory.nodes):
-        name = cluster.names.cluster
+        yield Finding("not-started", Status.FAIL, names, why, error.fix if error else "")
+    if wanted and wanted > len(nodes):
         message = f"the config says {counted(wanted)}, and a deleted node cannot be started"
         yield Finding("nodes-missing", Status.WARN, name, message, f"`ndforge resize {wanted}`")
 
@@ -167,10 +167,38 @@ def _await_head(cluster: Cluster) -> None:
 
 
 def _others_drains(cluster: Cluster, nodes: Sequence[Node]) -> Iterator[Finding]:
-    in_slurm = cluster.slurm_nodes()
-    for node in nodes:
-        slurm_node = in_slurm.get(node.name)
-        if slurm_node and slurm_node.is_kept_out:
+    for node, slurm_node in cluster.in_slurm(nodes).items():
+        if slurm_node.is_kept_out:
             message = f"it stays drained: {slurm_node.reason.text}"
             fix = f"`ndforge node resume {node.name}` lifts that"
             yield Finding("node-drained", Status.WARN, node.name, message, fix)
+
+
+def _still_bills(inventory: Inventory, contents: Iterable[Properties]) -> Iterator[Finding]:
+    """`contents` lists the resource group, which may hold other people's resources too."""
+    if head := inventory.head:
+        if head.power != "deallocated":
+            yield _bills(
+                head.name, f"this {head.size} bills by the hour", "`pause --head` stops it"
+            )
+        yield _bills(head.name, "its OS disk bills for its size")
+    nodes = inventory.scale_set["name"]
+    if count := len(inventory.nodes):
+        size = f" of {inventory.os_disk_gb} GB" if inventory.os_disk_gb else ""
+        yield _bills(nodes, f"Azure keeps and bills {counted(count, 'OS disk')}{size}")
+    cluster = inventory.tags.get(CLUSTER_TAG)
+    for each in contents:
+        words = _BILLS_BY_TYPE.get(each["type"].lower())
+        is_ours = dig(each, "tags") and each["tags"].get(CLUSTER_TAG) == cluster
+        if words and is_ours and not (head and each["name"] == head.disk):
+            yield _bills(each["name"], words)
+    yield _bills("storage", "checkpoints and data bill for what is stored")
+    if inventory.tags.get("ndforge-home") == AZURE_FILES:
+        yield _bills("home", "the share bills for its whole size")
+    if count:
+        message = f"they still use {count * inventory.size.vcpus} vCPUs of quota, and no hardware"
+        yield Finding("quota-in-use", Status.WARN, nodes, message)
+
+
+def _bills(subject: str, message: str, fix: str = "") -> Finding:
+    return Finding("still-bills", Status.WARN, subject, message, fix)

@@ -12,14 +12,12 @@ from ndforge.changes.loss import capacity as capacity_of
 from ndforge.control import activity, holds, node_names
 from ndforge.control.activity import WhenBusy
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
-from ndforge.control.image_versions import drift_warning
 from ndforge.control.inventory import Node
 from ndforge.control.node_names import InstanceIds
-from ndforge.control.ports import Agree, JournalEntry
+from ndforge.control.ports import Agree, JournalEntry, UnreachableError
 from ndforge.control.repairs import evidence
 from ndforge.control.repairs.readmission import readmit
-from ndforge.control.sizing import capacity, quota_check
+from ndforge.control.sizing import capacity
 from ndforge.control.upgrade_state import refuse_while_untried
 from ndforge.errors import NdforgeError
 from ndforge.words import counted, listed
@@ -36,7 +34,7 @@ class ReplaceOptions:
     nodes: Sequence[str]
     delete_first: bool = False
     when_busy: WhenBusy = "refuse"
-    preflight: quota_check.Mode = "enforce"
+    preflight: capacity.PreflightMode = "enforce"
     usd_per_node_hour: float | None = None  # in place of the list price
 
 
@@ -51,17 +49,11 @@ class _Swap:
 
     def old(self, cluster: Cluster) -> list[Node]:
         nodes = cluster.inventory.nodes
-        return [
-            node for node in nodes if self.marks.get(node.instance_id) == node.vm_id[:_VM_ID_LENGTH]
-        ]
+        return [n for n in nodes if self.marks.get(n.instance_id) == n.vm_id[:_VM_ID_LENGTH]]
 
     def new(self, cluster: Cluster) -> list[Node]:
-        old = self.old(cluster)
-        return [
-            node
-            for node in InstanceIds(self.kept).others(cluster.inventory.nodes)
-            if node not in old
-        ]
+        old, not_kept = self.old(cluster), InstanceIds(self.kept).others(cluster.inventory.nodes)
+        return [node for node in not_kept if node not in old]
 
     def missing(self, cluster: Cluster) -> int:
         return max(0, len(self.marks) - len(self.new(cluster)))
@@ -103,20 +95,17 @@ def _begin(cluster: Cluster, options: ReplaceOptions, agree: Agree) -> _Swap:
     capacity.refuse_while_paused(cluster)
     refuse_while_untried(cluster)
     _require_one_fabric(cluster, more)
-    warnings = [
-        *quota_check.require(cluster, more, options.preflight),
-        *drift_warning(cluster.inventory),
-    ]
+    warnings = capacity.require_room(cluster, more, options.preflight)
     notes = activity.check(cluster, old, options.when_busy)
     agree([*warnings, *_plan(cluster, old, options), *notes])
-    evidence.announce(cluster, evidence.save(cluster, old))
+    evidence.save_and_announce(cluster, old)
     if options.when_busy != "force":  # no job is cut off before it has to be
         activity.vacate(cluster, old, _OLD, options.when_busy)
     # The wait may have taken days, and two commands at once would both claim the new node.
     cluster.refresh()
     cluster.refuse_while("resize", OPERATION)
     if options.when_busy == "wait":
-        quota_check.require(cluster, more, options.preflight)
+        capacity.require_room(cluster, more, options.preflight)
     marks = {node.instance_id: node.vm_id[:_VM_ID_LENGTH] for node in old}
     kept = InstanceIds.of(node for node in cluster.inventory.nodes if node.instance_id not in marks)
     swap = _Swap(marks, kept.text, options.delete_first)
@@ -132,7 +121,7 @@ def _take_over(cluster: Cluster, options: ReplaceOptions, agree: Agree) -> _Swap
     if not swap.has_begun(cluster):
         cluster.journal.close(OPERATION)
         return None
-    names = (name for text in options.nodes for name in node_names.expand(text))
+    names = node_names.expand(*options.nodes)
     named = (node for name in names for node in capacity.nodes_named(cluster, name))
     if any(node.instance_id not in swap.marks for node in named):
         cluster.refuse_while(OPERATION)
@@ -165,10 +154,7 @@ def _plan(cluster: Cluster, old: Sequence[Node], options: ReplaceOptions) -> lis
     if options.delete_first:
         return [f"This first {loss}.", f"Then it asks Azure for as many, and {SCARCE}."]
     cost = capacity.price(cluster, len(old), options.usd_per_node_hour)
-    return [
-        f"This adds and tests {counted(len(old))}, meanwhile for {cost}.",
-        f"Then it {loss}.",
-    ]
+    return [f"This adds and tests {counted(len(old))}, meanwhile for {cost}.", f"Then it {loss}."]
 
 
 def _test(cluster: Cluster, swap: _Swap) -> list[Finding]:

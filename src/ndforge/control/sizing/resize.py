@@ -1,19 +1,17 @@
 """Change the number of nodes, and keep the stack's config and state in step with it."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ndforge.changes.loss import SCARCE, giving_back
 from ndforge.control import activity, holds, node_names
 from ndforge.control.activity import WhenBusy
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
-from ndforge.control.image_versions import drift_warning
 from ndforge.control.inventory import Node
 from ndforge.control.node_names import InstanceIds
-from ndforge.control.ports import Agree, JournalEntry, Stack
-from ndforge.control.sizing import capacity, quota_check, shrink_selection
+from ndforge.control.ports import Agree, JournalEntry, Stack, UnreachableError
+from ndforge.control.sizing import capacity, shrink_selection
 from ndforge.errors import InputError, NdforgeError
 from ndforge.words import counted, listed
 from ndforge_node.findings import Finding, Status
@@ -30,22 +28,24 @@ class ResizeOptions:
     nodes: int
     remove: Sequence[str] = ()
     when_busy: WhenBusy = "refuse"
-    preflight: quota_check.Mode = "enforce"
+    preflight: capacity.PreflightMode = "enforce"
     usd_per_node_hour: float | None = None  # in place of the list price
 
 
 def resize(cluster: Cluster, stack: Stack, options: ResizeOptions, agree: Agree) -> list[Finding]:
     cluster.refuse_while(*_RIVALS)
-    earlier = _take_over(cluster)
+    entry = cluster.unfinished(OPERATION)
+    earlier = _take_over(cluster, entry.facts if entry else {})
     more = options.nodes - len(cluster.inventory.nodes)
-    named = _named(cluster, options, -more, tolerant=earlier is not None or not more)
-    findings = _grow(cluster, stack, options, agree, earlier) if more > 0 else []
-    if more < 0:
-        _shrink(cluster, stack, options, agree, named, earlier or InstanceIds())
-    elif not more:
-        _release(cluster, earlier)
-    if more <= 0:
-        findings += capacity.forget_absent(cluster)
+    named = _named(cluster, options, -more, tolerant=entry is not None or not more)
+    if more > 0:
+        findings = _grow(cluster, stack, options, agree, earlier)
+    else:
+        if more < 0:
+            _shrink(cluster, stack, options, agree, named, earlier)
+        else:
+            _release(cluster, earlier)
+        findings = capacity.forget_absent(cluster)
     # Close the entry first, or its tags would be read into the state as the stack's own.
     cluster.journal.close(OPERATION)
     nodes = len(cluster.inventory.nodes)
@@ -54,23 +54,19 @@ def resize(cluster: Cluster, stack: Stack, options: ResizeOptions, agree: Agree)
     return [*findings, Finding("node-count", Status.PASS, cluster.names.scale_set, message)]
 
 
-def _take_over(cluster: Cluster) -> InstanceIds | None:
+def _take_over(cluster: Cluster, facts: Mapping[str, str]) -> list[Node]:
     """Let a resize that was cut off come to rest, and return the nodes that it meant to delete."""
-    entry = cluster.unfinished(OPERATION)
-    if entry is None:
-        capacity.await_changes(cluster, [])
-        return None
-    if "before" in entry.facts:
-        before = InstanceIds(entry.facts["before"])
+    if "before" in facts:
+        before = InstanceIds(facts["before"])
         capacity.await_changes(cluster, before.others(cluster.inventory.nodes))
         capacity.clear_failed(cluster, before.others(cluster.inventory.nodes))
     capacity.await_changes(cluster, [])
-    return InstanceIds(entry.facts.get("leaving", ""))
+    return InstanceIds(facts.get("leaving", "")).among(cluster.inventory.nodes)
 
 
 def _named(cluster: Cluster, options: ResizeOptions, fewer: int, *, tolerant: bool) -> list[Node]:
     """`tolerant` passes over names of nodes that an earlier run may have deleted."""
-    names = [name for text in options.remove for name in node_names.expand(text)]
+    names = list(node_names.expand(*options.remove))
     if tolerant and (absent := [name for name in names if not capacity.nodes_named(cluster, name)]):
         cluster.say(f"There is no node {listed(absent)}; an earlier run may have deleted it")
         names = [name for name in names if name not in absent]
@@ -86,19 +82,12 @@ def _named(cluster: Cluster, options: ResizeOptions, fewer: int, *, tolerant: bo
 
 
 def _grow(
-    cluster: Cluster,
-    stack: Stack,
-    options: ResizeOptions,
-    agree: Agree,
-    earlier: InstanceIds | None,
+    cluster: Cluster, stack: Stack, options: ResizeOptions, agree: Agree, earlier: Sequence[Node]
 ) -> list[Finding]:
     before = cluster.inventory.nodes
     more = options.nodes - len(before)
     capacity.refuse_while_paused(cluster)
-    warnings = [
-        *quota_check.require(cluster, more, options.preflight),
-        *drift_warning(cluster.inventory),
-    ]
+    warnings = capacity.require_room(cluster, more, options.preflight)
     cost = capacity.price(cluster, more, options.usd_per_node_hour)
     agree([*warnings, f"This adds {counted(more)} to the {len(before)} there are, for {cost}."])
     _require_unchanged(cluster)
@@ -123,7 +112,7 @@ def _shrink(
     options: ResizeOptions,
     agree: Agree,
     named: Sequence[Node],
-    earlier: InstanceIds,
+    earlier: Sequence[Node],
 ) -> None:
     nodes = cluster.inventory.nodes
     fewer, others = len(nodes) - options.nodes, [node for node in nodes if node not in named]
@@ -131,7 +120,7 @@ def _shrink(
     chosen = shrink_selection.choose(
         shrink_selection.gather(cluster, others) if fewer > len(named) else [],
         fewer - len(named),
-        earlier.among(others),
+        earlier,
         on_trust=options.when_busy == "force",
     )
     leaving = [*named, *(each.node for each in chosen)]
@@ -143,7 +132,7 @@ def _shrink(
             *notes,
         ]
     )
-    _release(cluster, InstanceIds.of(node for node in earlier.among(nodes) if node not in leaving))
+    _release(cluster, [node for node in earlier if node not in leaving])
     _record(cluster, options, leaving=InstanceIds.of(leaving).text)
     try:
         _vacate(cluster, named, chosen, options.when_busy)
@@ -151,7 +140,7 @@ def _shrink(
         # Set before the delete: if that is cut off, `up` then refuses rather than adds nodes.
         stack.set_key(NODES_KEY, options.nodes)
     except NdforgeError:
-        _release(cluster, InstanceIds.of(leaving))
+        _release(cluster, leaving)
         cluster.journal.close(OPERATION)
         raise
     capacity.give_back(cluster, leaving)
@@ -190,7 +179,7 @@ def _record(cluster: Cluster, options: ResizeOptions, **facts: str) -> None:
     cluster.journal.write(JournalEntry(OPERATION, command, facts))
 
 
-def _release(cluster: Cluster, staying: InstanceIds | None) -> None:
+def _release(cluster: Cluster, staying: Sequence[Node]) -> None:
     with contextlib.suppress(UnreachableError):
-        if nodes := staying and staying.among(cluster.inventory.nodes):
+        if nodes := cluster.current(staying):
             holds.release(cluster, nodes, _LEAVING)

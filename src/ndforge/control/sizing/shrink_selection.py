@@ -1,12 +1,12 @@
 """Choose the nodes that a shrink gives back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ndforge.control import activity
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.inventory import Node
+from ndforge.control.ports import UnreachableError
 from ndforge.errors import NdforgeError
 from ndforge.words import counted, grouped
 from ndforge_node.slurm.client import SlurmNode
@@ -21,8 +21,7 @@ class Candidate:
     @property
     def is_down(self) -> bool:
         """Slurm has given up on it, so it may be silent and still be known to be idle."""
-        known = self.in_slurm
-        return known is not None and ("down" in known.states or not known.is_responding)
+        return bool(self.in_slurm and self.in_slurm.is_down)
 
     @property
     def is_free(self) -> bool:
@@ -48,11 +47,7 @@ class Candidate:
 
 
 def gather(cluster: Cluster, nodes: Sequence[Node]) -> list[Candidate]:
-    try:
-        in_slurm: Mapping[str, SlurmNode] = cluster.slurm_nodes()
-    except UnreachableError:
-        in_slurm = {}
-    work = activity.survey(cluster, nodes)
+    in_slurm, work = cluster.slurm_nodes_if_up(), activity.survey(cluster, nodes)
     return [Candidate(node, work[node.name], in_slurm.get(node.name)) for node in nodes]
 
 

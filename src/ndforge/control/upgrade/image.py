@@ -12,11 +12,10 @@ from ndforge.arm.errors import ArmError, TransientError
 from ndforge.control import activity, holds, upgrade_state
 from ndforge.control import image_versions as versions
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.fabric.baselines import Baseline, Baselines
 from ndforge.control.image_versions import short
 from ndforge.control.inventory import Node
-from ndforge.control.ports import Agree, Stack
+from ndforge.control.ports import Agree, Stack, UnreachableError
 from ndforge.control.repairs import evidence, readmission
 from ndforge.control.sizing import capacity
 from ndforge.control.upgrade import image_plan
@@ -154,7 +153,7 @@ def _restore(cluster: Cluster, work: Upgrade, *, force: bool) -> str | None:
     if not due:
         return None
     activity.vacate(cluster, due, CANARY, "force" if force else "wait")
-    evidence.announce(cluster, evidence.save(cluster, due))
+    evidence.save_and_announce(cluster, due)
     try:
         cluster.azure.set_image(work.earlier)
         reimage(cluster, due)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from ndforge.arm.errors import ArmError
 from ndforge.control import activity, holds
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.fabric.baselines import Baseline
 from ndforge.control.image_versions import same, short
 from ndforge.control.inventory import Node
+from ndforge.control.ports import UnreachableError
 from ndforge.control.repairs import readmission
 from ndforge.words import listed
 from ndforge_node.findings import Finding, Status, worst
@@ -48,8 +48,9 @@ def roll_out(
         except ArmError as error:
             refusal = error.cause
             cluster.refresh()
-        pending = [node for node in cluster.current(pending) if node.vm_id not in _ids(ready)]
-        failed = not_on(target, cluster.current(ready))
+        tried = cluster.current(ready)
+        pending = [node for node in cluster.current(pending) if node not in tried]
+        failed = not_on(target, tried)
         results |= {node.name: [_left(node, Status.FAIL, refusal)] for node in failed}
         batch = [node for node in cluster.current([*untested, *ready]) if node not in failed]
         findings = (
@@ -89,10 +90,6 @@ def _next_idle(cluster: Cluster, pending: Sequence[Node], *, force: bool) -> lis
             cluster.refresh()  # a Spot node may have been evicted
         cluster.clock.sleep(_POLL_SECONDS)
     return []
-
-
-def _ids(nodes: Iterable[Node]) -> set[str]:
-    return {node.vm_id for node in nodes}
 
 
 def _left(node: Node, status: Status, why: str) -> Finding:

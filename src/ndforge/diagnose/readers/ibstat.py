@@ -1,7 +1,7 @@
 """`ibstat` and `ibstatus`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ndforge.diagnose.expectations import Expectations
 from ndforge.diagnose.readers.common import rounds, sections
@@ -34,13 +34,9 @@ def judge(text: str, expected: Expectations) -> Iterator[Finding]:
         if ports:
             yield from infiniband.judge_links(ports, size.ib_floor_gbps if size else None)
         elif not size:
-            yield from _judge_ethernet_only(listed)
-
-
-def _judge_ethernet_only(ports: Sequence[Port]) -> Iterator[Finding]:
-    """Either a RoCE host, whose dead ports matter, or a VM that has lost its InfiniBand."""
-    yield from (f for f in infiniband.judge_links(ports, None) if f.status is Status.FAIL)
-    yield unknown("ib-ports", "InfiniBand ports", "every port is Ethernet", "pass --size")
+            # This is a RoCE host, whose dead ports matter, or a VM that has lost its InfiniBand.
+            yield from (f for f in infiniband.judge_links(listed, None) if f.status is Status.FAIL)
+            yield unknown("ib-ports", "InfiniBand ports", "every port is Ethernet", "pass --size")
 
 
 def _ports(text: str) -> Iterator[Port]:

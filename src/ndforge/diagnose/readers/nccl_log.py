@@ -111,11 +111,14 @@ class NcclLog:
                 silent.append(name)
             yield from findings
             yield from _judge_topology(name, host, size.topology_file if size else None)
-            yield from _judge_warnings(name, host)
+            for fatal, message in host.warnings.items():
+                if fatal:
+                    yield failed("nccl-error", name, message, Action.IGNORE, _FIND_THE_NODE)
+                else:
+                    yield warned("nccl-error", name, message, _FIND_THE_NODE)
             if host.starting and not beside_table:
-                yield cut_off(
-                    name, "NCCL's start-up does not end, so the job hung or the log is short"
-                )
+                sign = "NCCL's start-up does not end, so the job hung or the log is short"
+                yield cut_off(name, sign)
         if silent and not beside_table:
             fix = "give the log from the job's start, with NCCL_DEBUG=INFO"
             yield unknown("nccl-network", ", ".join(silent), "no line names the network", fix)
@@ -138,12 +141,8 @@ def _judge_network(
         # Elsewhere than on Azure, a fabric may be RoCE throughout.
         on_azure = size or host.infiniband or any("mlx5_an" in each for each in host.ethernet)
         message = f"NCCL uses the Ethernet adapter {', '.join(sorted(host.ethernet))}"
-        yield fault(
-            "nccl-ethernet",
-            message,
-            "leave it out: NCCL_IB_HCA=^mlx5_an on the HPC image",
-            serious=bool(on_azure),
-        )
+        fix = "leave it out: NCCL_IB_HCA=^mlx5_an on the HPC image"
+        yield fault("nccl-ethernet", message, fix, serious=bool(on_azure))
     elif host.infiniband or host.networks:
         used = ", ".join(sorted(host.infiniband or host.networks))
         yield passed("nccl-network", name, f"NCCL uses {used}")
@@ -169,11 +168,3 @@ def _judge_topology(name: str, host: _Host, wanted: str | None) -> Iterator[Find
             yield warned("nccl-topology", name, f"the topology file {file} was not loaded", fix)
         elif wanted and family and family[0] != PurePosixPath(wanted).parent.name:
             yield warned("nccl-topology", name, f"{file} is another size's topology file", fix)
-
-
-def _judge_warnings(name: str, host: _Host) -> Iterator[Finding]:
-    for fatal, message in host.warnings.items():
-        if fatal:
-            yield failed("nccl-error", name, message, Action.IGNORE, _FIND_THE_NODE)
-        else:
-            yield warned("nccl-error", name, message, _FIND_THE_NODE)

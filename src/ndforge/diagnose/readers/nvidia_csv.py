@@ -91,12 +91,10 @@ def _rows(body: str, delimiter: str, columns: int) -> Iterator[list[str]]:
 
 def _cells(line: str, delimiter: str) -> list[str]:
     try:
-        return [
-            cell.strip()
-            for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        ]
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return []
+    return [cell.strip() for cell in cells]
 
 
 def _gpu(row: Mapping[str, str], number: int) -> nvidia.Gpu:

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ndforge.control.cluster import Cluster
-from ndforge.control.errors import UnreachableError
 from ndforge.control.fabric import judges, uniformity
 from ndforge.control.fabric.baselines import Baselines, key_of
 from ndforge.control.fabric.bench import SECONDS_A_RUN, Bench, Unavailable, bench_of, unavailable
 from ndforge.control.fabric.isolation import Trial
 from ndforge.control.fabric.stages import Stage
 from ndforge.control.inventory import Node
+from ndforge.control.ports import UnreachableError
 from ndforge.control.probe import Reading, probe
 from ndforge.operate.verify import baseline_saving, health_checks
 from ndforge.operate.verify.results import Verification
@@ -106,12 +106,12 @@ def _measure(result: Verification, bench: Bench, deep: bool) -> Verification:
 
 
 def _judge_busy(busy: Mapping[str, Unavailable], *, were_named: bool) -> Iterator[Finding]:
-    drained = {each.why for each in busy.values() if each.is_drained}
-    for why, names in grouped({name: each.why for name, each in busy.items()}):
+    for cause in dict.fromkeys(busy.values()):
+        names = listed(name for name in busy if busy[name] == cause)
         fix = "verify it when it is idle"
-        if why in drained:
+        if cause.is_drained:
             fix = "`ndforge node resume NAME` tests a drained node"
-        finding = warned(_LEFT_OUT, names, f"not tested: {why}", fix)
+        finding = warned(_LEFT_OUT, names, f"not tested: {cause.why}", fix)
         yield replace(finding, status=Status.UNKNOWN) if were_named else finding
 
 

@@ -1,14 +1,18 @@
-"""`nvidia-smi topo -m`: how many NVLinks join each pair of GPUs."""
+"""`nvidia-smi nvlink -s` for each GPU's NVLinks, and `topo -m` for those that join each pair."""
 
 import re
 from collections.abc import Iterator, Mapping
 
 from ndforge.diagnose.expectations import Expectations
-from ndforge.diagnose.readers.common import count_gpus, sections
+from ndforge.diagnose.readers.common import count_gpus, rounds, sections
 from ndforge.diagnose.report import cut_off
+from ndforge_node.checks import nvlink
 from ndforge_node.checks.outcomes import failed, or_passed, warned
 from ndforge_node.findings import Action, Finding
 
+# Only these lines: in a paste, ibstat's `Link layer` would read as a garbled link.
+_OWN_LINE = re.compile(r"^[ \t]*(?:GPU \d{1,3}: |Link(?: \d|$)|NVML: ).*", re.MULTILINE)
+_LINKS_A_GPU_CAN_HAVE = (2, 4, 6, 12, 18)
 # A paste often loses the escape character of the header's underline, and keeps the rest.
 _HEADER = re.compile(r"^[ \t]*(?:\[4m)?(GPU0\s(?![ \t]*X\b).*Affinity.*)", re.MULTILINE)
 _ROW = re.compile(r"^[ \t]*GPU(\d+)[ \t]+(.*)", re.MULTILINE)
@@ -16,7 +20,20 @@ _CELL = re.compile(r"X|SYS|NODE|PHB|PXB|PIX|SOC|NV(\d{1,3})")
 _MOST_LINKS_WITHOUT_A_SWITCH = 6  # V100s share theirs out among some of their peers
 
 
-def judge(text: str, expected: Expectations) -> Iterator[Finding]:
+def judge_status(text: str, expected: Expectations) -> Iterator[Finding]:
+    listed = nvlink.parse("\n".join(_OWN_LINE.findall(text)))
+    links = expected.size.nvlinks if expected.size else None
+    for gpus in rounds(listed, lambda each: each.gpu):
+        if not any(gpu.speeds or gpu.inactive or gpu.all_inactive for gpu in gpus):
+            continue  # `nvidia-smi -L` has the same headings
+        most = max(len(gpu.speeds) + len(gpu.inactive) for gpu in gpus)
+        if not links and most and most not in _LINKS_A_GPU_CAN_HAVE:
+            yield cut_off("nvidia-smi nvlink -s", f"it lists {most} links for a GPU")
+        yield from count_gpus(len(gpus), expected)
+        yield from nvlink.judge(gpus, links)
+
+
+def judge_topology(text: str, expected: Expectations) -> Iterator[Finding]:
     for header, body in sections(_HEADER, text):
         count = len(re.findall(r"\bGPU\d+\b", header[1]))
         links = {}
