@@ -85,9 +85,12 @@ def worst(findings: Iterable[Finding]) -> Status:
     return max(statuses, key=lambda status: status.severity, default=Status.UNKNOWN)
 
 
+def as_report(findings: Sequence[Finding]) -> dict[str, object]:
+    return {"status": worst(findings).value, "findings": [f.as_dict() for f in findings]}
+
+
 def render_json(findings: Sequence[Finding], **extra: object) -> str:
-    report = {"status": worst(findings).value, "findings": [f.as_dict() for f in findings]}
-    return json.dumps({**report, **extra}, indent=2)
+    return json.dumps({**as_report(findings), **extra}, indent=2)
 
 
 _ANSI_COLOUR = {Status.PASS: 32, Status.WARN: 33, Status.UNKNOWN: 35, Status.FAIL: 31}

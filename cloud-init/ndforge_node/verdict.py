@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ndforge_node import store
-from ndforge_node.findings import Action, Finding, Status, worst
+from ndforge_node.findings import Action, Finding, Status, as_report, worst
 from ndforge_node.host import Host, replace_file
 
 _FILE = "verdict.json"
@@ -17,8 +17,7 @@ MAX_AGE_SECONDS = 600
 
 
 def record(findings: Sequence[Finding], state_dir: Path, host: Host) -> None:
-    report = {"status": worst(findings).value, "findings": [f.as_dict() for f in findings]}
-    store.write_stamped(state_dir / _FILE, report, host)
+    store.write_stamped(state_dir / _FILE, as_report(findings), host)
     replace_file(state_dir / _METRICS_FILE, "".join(f"{line}\n" for line in _metrics(findings)))
 
 
@@ -38,10 +37,6 @@ def latest(state_dir: Path, host: Host) -> list[Finding]:
     fix = "see `journalctl -u ndforge-gate`"
     stale = Finding("verdict", Status.UNKNOWN, "the gate's verdict", message, fix, Action.IGNORE)
     return of_this_boot(state_dir, host, MAX_AGE_SECONDS) or [stale]
-
-
-def current(state_dir: Path, host: Host) -> Status:
-    return worst(latest(state_dir, host))
 
 
 def _metrics(findings: Sequence[Finding]) -> Iterator[str]:

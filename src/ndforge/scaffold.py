@@ -1,6 +1,5 @@
 """Write a new project, or the policy pack alone, from `templates/`."""
 
-import io
 import json
 import sys
 import venv
@@ -10,8 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from ruamel.yaml import YAML
-
+from ndforge import yamltext
 from ndforge.errors import InputError
 from ndforge.machine import payload
 from ndforge.spec import NAMESPACE, PoolSpec, from_config, is_aks
@@ -32,20 +30,6 @@ def canonical_config(given: Mapping[str, object], *, project: str, stack: str) -
     return {key: canonical[key.partition(":")[2]] for key in config}
 
 
-def stack_yaml() -> YAML:
-    """Reads and writes stack files with their comments and quotes, indenting as Pulumi does."""
-    yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, sys.maxsize
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    return yaml
-
-
-def stack_text(config: Mapping[str, object]) -> str:
-    text = io.StringIO()
-    stack_yaml().dump({"config": dict(config)}, text)
-    return text.getvalue()
-
-
 def write_project(
     folder: Path, name: str, config: Mapping[str, object], stack: str = FIRST_STACK
 ) -> None:
@@ -61,7 +45,7 @@ def write_project(
             ".gitignore": _template("gitignore"),
             "requirements.txt": _requirement(),
             "stacks/__main__.py": _template("program.py"),
-            f"stacks/Pulumi.{stack}.yaml": stack_text(config),
+            f"stacks/Pulumi.{stack}.yaml": yamltext.dumps({"config": dict(config)}),
             **{f"jobs/{path}": text for path, text in jobs.items()},
             **{f"policies/{path}": text for path, text in _policy_pack("../.venv").items()},
         },

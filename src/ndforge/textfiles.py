@@ -1,7 +1,10 @@
-"""Read text as people save it: any line ending, with or without a byte-order mark."""
+"""Users' text files, read as people save them: any line ending, and perhaps a byte-order mark."""
 
 import json
 import os
+import shutil
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from ndforge.errors import InputError
@@ -55,3 +58,21 @@ def read_text(path: Path, *, limit_mb: int = 1, lossy: bool = False) -> str:
             fix="check that it is the right file",
         )
     return decode(data, str(path), lossy=lossy)
+
+
+def overwrite(file: Path, content: Iterable[bytes]) -> None:
+    """A write that fails leaves the old file. Its mode stays, and so does a link to it."""
+    path = Path(os.path.realpath(file))
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ndforge-") as folder:
+            draft = Path(folder, "draft")
+            with draft.open("wb") as stream:
+                stream.writelines(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path)
+    except OSError as error:
+        fix = "check that its folder exists, and that you can write there"
+        raise InputError(f"cannot write {file}: {error.strerror}", fix=fix) from None

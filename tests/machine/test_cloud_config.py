@@ -156,12 +156,18 @@ def test_a_script_saved_on_windows_runs_after_our_steps(tmp_path):
     assert "ndforge-gate.timer" in (tmp_path / "opt/seen").read_text()
 
 
+def test_the_value_of_a_repeated_key_is_not_shown():
+    with pytest.raises(InputError, match="duplicate key") as error:
+        payload.check(spec(cloudInit="#cloud-config\npassword: hunter2\npassword: hunter3\n"))
+    assert "hunter" not in str(error.value)
+
+
 @pytest.mark.parametrize(
     ("extra", "cause"),
     [
         ("runcmd: [a]", "neither a cloud-config nor a script"),
         ("#cloud-config-archive\n- a", "neither a cloud-config nor a script"),
-        ("#cloud-config\na: 1\nb: c: d", "not valid YAML: line 3"),
+        ("#cloud-config\na: 1\nb: c: d", "line 3, is not valid YAML"),
         ("#cloud-config\nruncmd: [a]\nruncmd: [b]", "duplicate key"),
         ("#cloud-config\n- a", "not a mapping"),
         ("#cloud-config\nruncmd: echo", "runcmd in ndforge:cloudInit is not a list"),

@@ -16,6 +16,7 @@ from ndforge_node import cli, events, memory, verdict
 from ndforge_node.checks import base, nvidia, nvlink
 from ndforge_node.checks.outcomes import warned
 from ndforge_node.commands import common
+from ndforge_node.findings import worst
 from ndforge_node.health import HealthServer
 from ndforge_node.host import ToolExitError, ToolHungError, ToolMissingError
 from ndforge_node.settings import HEALTH_PATH
@@ -78,7 +79,7 @@ def probe(host):
             response = connection.getresponse()
             return response.status, json.load(response)["ApplicationHealthState"]
 
-    with serving(HealthServer(0, lambda: verdict.current(common.STATE_DIR, host))) as server:
+    with serving(HealthServer(0, lambda: worst(verdict.latest(common.STATE_DIR, host)))) as server:
         yield get
 
 

@@ -8,7 +8,7 @@ import contextlib
 from ndforge_node import install, store
 from ndforge_node.cli import NOT_ARRIVED, NOT_ARRIVED_FIX, PATIENCE_SECONDS
 from ndforge_node.commands import common
-from ndforge_node.findings import Finding, Status, worst
+from ndforge_node.findings import Finding, Status, as_report
 from ndforge_node.host import Host
 from ndforge_node.notify import Notifier
 from ndforge_node.settings import Settings
@@ -41,9 +41,8 @@ def run(args: argparse.Namespace, host: Host) -> int:
         if each.status in (Status.WARN, Status.FAIL) and (each.id, each.status) not in known:
             message = f"{each.subject}: {each.message}"
             Notifier(host, settings.notify_command).send("setup-failed", message)
-    report = {"status": worst(findings).value, "findings": [f.as_dict() for f in findings]}
     with contextlib.suppress(OSError):
-        store.write_stamped(path, report, host)
+        store.write_stamped(path, as_report(findings), host)
     return common.report(findings, args)
 
 

@@ -6,6 +6,7 @@ Azure SDK inside its function, so that `--help` needs neither.
 
 import sys
 from collections.abc import Sequence
+from io import TextIOWrapper
 from pkgutil import resolve_name
 from typing import Any
 
@@ -71,6 +72,8 @@ _CONTEXT_SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # names from logs and Slurm may not fit its encoding
+        sys.stdout.reconfigure(errors="replace")
     # A bare `plan` lists the planners and exits 0, where typer would report a usage error.
     arguments = ["plan", "--help"] if sys.argv[1:] == ["plan"] else sys.argv[1:]
     try:

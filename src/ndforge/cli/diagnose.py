@@ -32,12 +32,7 @@ def diagnose(
         raise InputError(f"--nodes is {nodes}", fix="give 1 or more")
     expected = Expectations(None if size is None else catalogue.lookup(size), nodes)
     diagnoses = [(name, _diagnose(name, expected)) for name in names]
-    if json_output:
-        print(as_json(diagnoses))
-    else:
-        text = as_text(diagnoses, colour=wants_colour())
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "replace").decode(encoding))
+    print(as_json(diagnoses) if json_output else as_text(diagnoses, colour=wants_colour()))
     raise typer.Exit(overall(diagnoses).exit_code)
 
 

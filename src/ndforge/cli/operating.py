@@ -58,16 +58,12 @@ def optional_nodes(help_text: str) -> Any:
 
 
 def on_cluster(command: Command) -> Callable[..., None]:
+    """Like `on_stack`, for a command that needs no stack."""
+    return on_stack(command, cluster_name=ClusterOption, resource_group=GroupOption)
+
+
+def on_stack(command: Command, **more: Any) -> Callable[..., None]:
     """Turn the first parameter, a Session, into the options that name one."""
-    return _with_options(command, cluster_name=ClusterOption, resource_group=GroupOption)
-
-
-def on_stack(command: Command) -> Callable[..., None]:
-    """Like `on_cluster`, for a command that edits the stack's config."""
-    return _with_options(command)
-
-
-def _with_options(command: Command, **more: Any) -> Callable[..., None]:
     options = {"stack": StackOption, **more, **_SSH_OPTIONS}
 
     @functools.wraps(command, assigned=("__name__", "__doc__"))

@@ -1,4 +1,4 @@
-"""Printing, for every command. It loads nothing, so those that start without typer can use it."""
+"""Printing, for every command."""
 
 import os
 import sys

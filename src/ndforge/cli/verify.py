@@ -45,7 +45,7 @@ def verify(
     ] = None,
     time_limit: Annotated[
         int, typer.Option(min=1, max=3600, metavar="SECONDS", help="For one run of the test.")
-    ] = 300,
+    ] = bench.SECONDS_A_RUN,
     as_json: JsonOption = False,
 ) -> None:
     """Prove the fabric on idle nodes, and name any slow one."""

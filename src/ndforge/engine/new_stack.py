@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ndforge import naming, scaffold
+from ndforge import naming, scaffold, yamltext
 from ndforge.engine.project import Project, find_root, is_secret, load_yaml
 from ndforge.errors import InputError
 from ndforge.spec import NAMESPACE, sshkey
@@ -64,7 +64,7 @@ class NewStack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x", encoding="utf-8") as file:
-                file.write(scaffold.stack_text(config))
+                file.write(yamltext.dumps({"config": dict(config)}))
         except OSError as error:
             raise InputError(
                 f"cannot write {path}: {error.strerror}", fix="make its folder writable"

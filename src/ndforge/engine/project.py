@@ -9,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from ndforge import yamltext
 from ndforge.errors import InputError
 from ndforge.textfiles import read_text
 
@@ -29,12 +30,8 @@ def load_yaml(path: Path, *, as_text: bool = False) -> dict[str, Any]:
     try:
         document = YAML(typ="base" if as_text else "safe", pure=True).load(read_text(path))
     except YAMLError as error:
-        # The error's own text quotes the line, which may hold a secret.
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}," if mark else path
-        problem = str(getattr(error, "problem", "it cannot be parsed")).partition(" with value")[0]
         raise InputError(
-            f"{place} is not valid YAML: {problem}",
+            yamltext.problem(path, error),
             fix="indent with spaces, write each key once, and quote values with : or # in them",
         ) from None
     if not isinstance(document, dict | None):

@@ -1,23 +1,18 @@
 """Set one key in a stack's config file, and keep its comments, quoting and other values."""
 
-import io
 import json
-import os
 import re
-import shutil
-import tempfile
-from pathlib import Path
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from ndforge import yamltext
 from ndforge.engine.project import Project, is_secret, load_yaml, short_name
 from ndforge.errors import InputError
-from ndforge.scaffold import stack_yaml
 from ndforge.spec.fields import plain_key
-from ndforge.textfiles import encoding_of, read_text
+from ndforge.textfiles import encoding_of, overwrite, read_text
 
 # ruamel would drop the comments above a `---`, so these first lines are kept aside.
 _HEADER = re.compile(r"(?:[ \t]*(?:#.*\n?|\n))*(?:---(?:[ \t]+#.*| *)\n)?")
@@ -45,22 +40,20 @@ def set_key(project: Project, stack: str, key: str, value: int | str) -> None:
     stored = path.read_bytes()
     encoding = encoding_of(stored)
     ending = "\r\n" if "\r\n" in stored.decode(encoding) else "\n"
-    _replace(path.resolve(), text.replace("\n", ending).encode(encoding))
+    overwrite(path, [text.replace("\n", ending).encode(encoding)])
 
 
 def _edited(text: str, key: str, value: int | str) -> str:
     body = _HEADER.sub("", text, count=1)
-    yaml = stack_yaml()
+    yaml = yamltext.round_trip()
     settings = yaml.load(body) or CommentedMap()
     config = settings["config"] = settings.get("config") or CommentedMap()
     if config and not config.fa.flow_style():
         yaml.indent(mapping=config.lc.col)
     # Text is always quoted, as Pulumi would turn the version 22.10 into the number 22.1.
     config[key] = DoubleQuotedScalarString(value) if isinstance(value, str) else value
-    edited = io.StringIO()
-    yaml.dump(settings, edited)
     header = "".join(f"{line}\n" for line in text.removesuffix(body).splitlines())
-    return header + edited.getvalue()
+    return header + yamltext.dumps(settings, yaml)
 
 
 def _reads_as(text: str, expected: object) -> bool:
@@ -68,19 +61,3 @@ def _reads_as(text: str, expected: object) -> bool:
         return bool(YAML(typ="safe", pure=True).load(text) == expected)
     except YAMLError:
         return False
-
-
-def _replace(path: Path, content: bytes) -> None:
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ndforge-") as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            shutil.copymode(path, draft)
-            draft.replace(path)
-    except OSError as error:
-        raise InputError(
-            f"cannot write {path}: {error.strerror}", fix="make it and its folder writable"
-        ) from None

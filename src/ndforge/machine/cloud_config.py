@@ -1,13 +1,10 @@
 """Our cloud-config: the files it writes and the commands it runs on the first boot."""
 
 import base64
-import io
-import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ruamel.yaml import YAML
-
+from ndforge import yamltext
 from ndforge.machine import archive
 from ndforge_node import install, sync
 from ndforge_node.site import ENVIRONMENT_FILE, SITE_FILE
@@ -51,9 +48,5 @@ def file_entry(path: str, content: str, *, mode: int = 0o644, **options: object)
 
 
 def render(config: CloudConfig) -> str:
-    yaml = YAML()
-    yaml.width = sys.maxsize
-    text = io.StringIO()
-    yaml.dump(config, text)
     core = base64.b64encode(archive.core()).decode()
-    return f"{HEADER}\n" + text.getvalue().replace(f" {_CORE_GOES_HERE}\n", f" {core}\n", 1)
+    return f"{HEADER}\n" + yamltext.dumps(config).replace(f" {_CORE_GOES_HERE}\n", f" {core}\n", 1)

@@ -11,8 +11,6 @@ from ndforge.machine import archive
 from ndforge_node import install
 from ndforge_node.site import MUNGE_KEY_FILE, SITE_FILE
 
-AZURE_LIMIT_CHARACTERS = 256 * 1024
-
 _WAIT_SECONDS = 20 * 60
 _POLL_SECONDS = 5
 

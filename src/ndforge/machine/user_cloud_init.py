@@ -7,9 +7,9 @@ import hashlib
 import json
 import posixpath
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import YAMLError
 
+from ndforge import yamltext
 from ndforge.errors import InputError
 from ndforge.machine.cloud_config import HEADER, CloudConfig, file_entry
 from ndforge_node import install
@@ -58,14 +58,11 @@ def merged_into(ours: CloudConfig, cloud_init: str, scratch_path: str) -> CloudC
 
 
 def _parse(text: str) -> CloudConfig:
-    # cloud-init reads YAML 1.1, where yes and "yes" differ: every scalar keeps its spelling.
-    yaml = YAML()
-    yaml.preserve_quotes = True
     try:
-        document = yaml.load(text)
+        document = yamltext.round_trip().load(text)
     except (YAMLError, ValueError) as error:
         raise InputError(
-            f"{_KEY} is not valid YAML: {_describe(error)}",
+            yamltext.problem(_KEY, error),
             fix="correct it; `cloud-init schema --config-file FILE` checks a file",
         ) from None
     if document is None:
@@ -76,12 +73,6 @@ def _parse(text: str) -> CloudConfig:
             fix="put commands under a key such as runcmd, or start a script with #!/bin/bash",
         )
     return {key: value for key, value in document.items() if value is not None}
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, MarkedYAMLError) and error.problem_mark:
-        return f"line {error.problem_mark.line + 1}: {error.problem}"
-    return str(error).partition("\n")[0]
 
 
 def _merge(ours: CloudConfig, theirs: CloudConfig, scratch_path: str) -> CloudConfig:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ndforge.arm.errors import ArmError
+from ndforge.arm.properties import dig
 
 # What reading a reply raises when it is not in the documented form.
 MALFORMED = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
@@ -100,9 +101,7 @@ def _offer(sku: Any, region: str) -> Offer:
 
 
 def _applies(restriction: Any, region: str) -> bool:
-    regions = (restriction.get("restrictionInfo") or {}).get("locations") or restriction.get(
-        "values"
-    )
+    regions = dig(restriction, "restrictionInfo.locations") or restriction.get("values")
     return not regions or region in _folded(regions)
 
 

@@ -43,16 +43,8 @@ def _head_that_fits(plan: CapacityPlan, facts: RegionFacts) -> str | None:
 def _judge(plan: CapacityPlan, facts: RegionFacts) -> list[Finding]:
     region, offers, quotas = facts.region, facts.offers, facts.quotas
     if _is_no_region(facts):
-        fix = other_region(region)
-        return [
-            Finding(
-                "region-unknown",
-                Status.FAIL,
-                region,
-                "Azure offers no VMs in a region of this name",
-                fix,
-            )
-        ]
+        message = "Azure offers no VMs in a region of this name"
+        return [Finding("region-unknown", Status.FAIL, region, message, other_region(region))]
     findings = []
     if isinstance(offers, ArmError):
         findings.append(unread(f"sizes in {region}", offers))

@@ -46,11 +46,9 @@ class VmGroup:
         """Whether Azure must allocate anything. If not, no quota or restriction can stop it."""
         if self.held is None or self.rebuilds:
             return True
-        same_kind = (self.held.size.lower(), self.held.spot) == (
-            self.wanted.size.lower(),
-            self.wanted.spot,
-        )
-        return not same_kind or self.wanted.count > self.held.count
+        held, wanted = self.held, self.wanted
+        same_kind = held.size.lower() == wanted.size.lower() and held.spot == wanted.spot
+        return not same_kind or wanted.count > held.count
 
 
 @dataclass(frozen=True)

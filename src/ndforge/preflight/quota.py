@@ -128,14 +128,10 @@ def _judge_row(
     subject = f"{name} ({drawn_by})"
     facts = {"quota": name, "for": drawn_by}
     if quota is None:
-        return Finding(
-            "no-quota-row",
-            Status.UNKNOWN if demand.must_fit else Status.WARN,
-            subject,
-            f"Azure lists no such quota in {region}, so the limit is not known",
-            f"ask Azure support for {demand.wanted} {unit} of {demand.row} in {region}",
-            facts=facts,
-        )
+        status = Status.UNKNOWN if demand.must_fit else Status.WARN
+        message = f"Azure lists no such quota in {region}, so the limit is not known"
+        fix = f"ask Azure support for {demand.wanted} {unit} of {demand.row} in {region}"
+        return Finding("no-quota-row", status, subject, message, fix, facts=facts)
     # A cluster that is over its limit today gets a warning, even while it shrinks.
     needed = demand.new_limit(quota) if demand.must_fit else max(quota.used, demand.held)
     more = " more" if demand.held else ""
@@ -146,14 +142,8 @@ def _judge_row(
     only_for_nodes = demand.drawn_by == [NODES] and demand.row not in (REGIONAL, VMS, SCALE_SETS)
     if only_for_nodes and 0 <= quota.used < demand.held and not demand.must_fit:
         message = f"{demand.held} {unit} are said to be held, and Azure shows {quota.used} in use"
-        return Finding(
-            finding_id,
-            Status.WARN,
-            subject,
-            message,
-            "check the region and subscription",
-            facts=facts,
-        )
+        fix = "check the region and subscription"
+        return Finding(finding_id, Status.WARN, subject, message, fix, facts=facts)
     if needed <= quota.limit:
         return Finding(finding_id, Status.PASS, subject, f"enough {unit}: {figures}", facts=facts)
     shortfall = Finding(

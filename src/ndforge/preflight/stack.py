@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ndforge import naming
 from ndforge.arm import ids
+from ndforge.arm.client import ArmClient
 from ndforge.arm.errors import ArmError
 from ndforge.arm.ids import ResourceId
 from ndforge.arm.properties import Properties, dig
@@ -18,9 +18,6 @@ from ndforge.preflight.plan import HEAD, NODES, CapacityPlan, VmGroup, Vms
 from ndforge.preflight.rights import check_rights
 from ndforge.spec import ClusterSpec
 from ndforge_node.findings import Finding, Status
-
-if TYPE_CHECKING:
-    from ndforge.arm.client import ArmClient
 
 # Gives a resource's properties, or None if it does not exist. Raises ArmError if it cannot tell.
 Reader = Callable[[ResourceId], Properties | None]
@@ -85,7 +82,7 @@ def plan_for(spec: ClusterSpec, running: Running) -> CapacityPlan:
 
 
 def judge_azure(
-    spec: ClusterSpec, names: naming.Names, running: Running, azure: "ArmClient"
+    spec: ClusterSpec, names: naming.Names, running: Running, azure: ArmClient
 ) -> list[Finding]:
     """Whether Azure would grant what the spec asks for beyond what is running."""
     plan = plan_for(spec, running)
@@ -94,7 +91,7 @@ def judge_azure(
     return [*judge(plan, facts), *_answered(question)]
 
 
-def survey(spec: ClusterSpec, azure: "ArmClient") -> tuple[Running, list[Finding]]:
+def survey(spec: ClusterSpec, azure: ArmClient) -> tuple[Running, list[Finding]]:
     """What is running, and every finding that does not depend on a region's quota."""
     names = naming.Names(str(spec.name))
     running = Question(azure, lambda: read_running(spec, names, azure.read)).answer()
@@ -116,7 +113,7 @@ def _answered(question: Question[list[Finding]]) -> list[Finding]:
 
 
 def _judge_rights_and_network(
-    spec: ClusterSpec, names: naming.Names, running: Running, azure: "ArmClient"
+    spec: ClusterSpec, names: naming.Names, running: Running, azure: ArmClient
 ) -> Iterator[Finding]:
     # The head is created after the roles, so once it runs they are assigned.
     if spec.assigns_roles and not running.head:

@@ -1,13 +1,12 @@
 """A mirror of the project for Pulumi to write in, so that the user's stack files stay untouched."""
 
 import hashlib
-import io
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from ndforge import yamltext
 from ndforge.engine.project import Project, is_secret
 from ndforge.textfiles import read_text
 
@@ -70,17 +69,13 @@ def _copy_settings(source: Path, copy: Path, root: Path) -> None:
 
 
 def _rehearsable(source: Path, root: Path) -> bytes:
-    yaml = YAML()
-    yaml.preserve_quotes = True
     try:
-        settings = yaml.load(read_text(source))
+        settings = yamltext.round_trip().load(read_text(source))
     except YAMLError:
         settings = None  # whoever reads the copy reports it
     if not isinstance(settings, dict) or not _adapt(settings, root):
         return source.read_bytes()
-    text = io.BytesIO()
-    yaml.dump(settings, text)
-    return text.getvalue()
+    return yamltext.dumps(settings).encode()
 
 
 def _adapt(settings: dict[str, Any], root: Path) -> bool:

@@ -290,7 +290,7 @@ class PoolSpec(_MachineSpec):
         return self
 
     @model_validator(mode="after")
-    def _image_settings_agree(self) -> Self:
+    def _settings_agree(self) -> Self:
         custom = isinstance(self.node_image, CustomImage)
         if self.image_version and (custom or str(self.image).count(":") == 3):
             raise ConflictError(
@@ -300,20 +300,12 @@ class PoolSpec(_MachineSpec):
             raise ConflictError(
                 "image_plan", "only a marketplace image has a plan", fix="remove imagePlan"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _approval_needs_a_hook(self) -> Self:
         if self.approve_maintenance and not (self.checkpoint_hook or self.runs_slurm):
             raise ConflictError(
                 "approve_maintenance",
                 "an event is approved only after the checkpoint hook succeeds, and there is none",
                 fix="remove this key, or set checkpointHook; `/bin/true` needs no checkpoint",
             )
-        return self
-
-    @model_validator(mode="after")
-    def _price_needs_spot(self) -> Self:
         if self.spot_max_price and not self.spot:
             raise ConflictError(
                 "spot_max_price", "the nodes are not Spot", fix="set spot: true, or remove it"

@@ -65,10 +65,10 @@ FIRST_BOOT = OnChange(Effect.NEEDS_REIMAGE)
 
 
 def rebuilds_nodes(
-    path: str, value: Callable[[Any], object], *, azure_default: str | None = None, when: str = ""
+    path: str, value: Callable[[Any], object], *, azure_default: str | None = None
 ) -> OnChange:
     """For a property that Azure settles at creation. Where it has none, we use one of `tags.`."""
-    return OnChange(Effect.REBUILDS_NODES, NODES, path, value, azure_default, when)
+    return OnChange(Effect.REBUILDS_NODES, NODES, path, value, azure_default)
 
 
 def rebuilds_head(path: str, value: Callable[[Any], object], *, when: str = "") -> OnChange:

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
+from ndforge import yamltext
 from ndforge.errors import InputError
 from ndforge.textfiles import MEGABYTE, decode, read_text
 
@@ -130,10 +131,8 @@ def _unreadable(text: str, source: str, error: Exception) -> InputError:
     if template := _TEMPLATE.search(text):
         line = text.count("\n", 0, template.end()) + 1
         return InputError(f"{source}, line {line}: this is an unrendered template", fix=RENDER_IT)
-    where, problem = source, str(error).partition("\n")[0]
-    if isinstance(error, MarkedYAMLError) and error.problem_mark:
-        where, problem = f"{source}, line {error.problem_mark.line + 1}", str(error.problem)
-    return InputError(f"{where}: {problem}", fix="correct the YAML or JSON; indent with spaces")
+    fix = "correct the YAML or JSON; indent with spaces"
+    return InputError(yamltext.problem(source, error), fix=fix)
 
 
 class _Expansion:

@@ -225,12 +225,4 @@ def _slices(
             )
     for (home, size), waiting in pending.items():
         if home is None and waiting:
-            yield Slices(
-                profile=size,
-                pool=None,
-                resource=None,
-                demand=waiting,
-                offered=0,
-                idle=0,
-                pending=waiting,
-            )
+            yield Slices(profile=size, demand=waiting, pending=waiting)

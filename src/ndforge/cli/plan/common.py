@@ -69,9 +69,8 @@ def show(answer: A, describe: Callable[[A], str], as_json: bool, **extra: object
 
 
 def _print(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
     try:
-        print(text.encode(encoding, "replace").decode(encoding), flush=True)
+        print(text, flush=True)
     except OSError as error:
         # Without this, Python flushes the broken stream again at exit and prints a traceback.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

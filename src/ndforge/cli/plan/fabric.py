@@ -1,8 +1,6 @@
 """`ndforge plan fabric`."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -15,6 +13,7 @@ from ndforge.cli.terminal import say, table
 from ndforge.errors import InputError
 from ndforge.plan import fabrics
 from ndforge.plan.fabrics.result import FabricPlan
+from ndforge.textfiles import overwrite
 from ndforge.words import counted, figure
 from ndforge_node.findings import Status
 
@@ -65,22 +64,10 @@ def _resolved(name: str) -> Path:
 
 
 def _write(flag: str, name: str, lines: Iterable[str]) -> None:
-    """Replace the file atomically, so that a failed write leaves the old one."""
-    path, fix = _resolved(name), "name a file in a folder that exists and that you can write to"
-    try:
-        if name.endswith(os.sep) or (path.exists() and not path.is_file()):
-            raise InputError(f"{flag} is {name or 'empty'}: that is not a file", fix=fix)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ndforge-") as folder:
-            draft = Path(folder, "draft")
-            with draft.open("w", encoding="utf-8") as file:
-                file.writelines(lines)
-                file.flush()
-                os.fsync(file.fileno())
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{flag}: cannot write {name}: {error.strerror}", fix=fix) from None
+    path = _resolved(name)
+    if name.endswith(os.sep) or (os.path.exists(path) and not path.is_file()):  # noqa: PTH110
+        raise InputError(f"{flag} is {name or 'empty'}: that is not a file", fix="name a file")
+    overwrite(path, map(str.encode, lines))
     say(f"Wrote {name}")
 
 

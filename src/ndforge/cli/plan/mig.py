@@ -12,7 +12,6 @@ from ndforge.catalogue.mig.layouts import spell
 from ndforge.catalogue.mig.profiles import SLOTS
 from ndforge.cli.common import JsonOption
 from ndforge.cli.plan.common import option, planner_arguments, show
-from ndforge.cli.plan.saving import save_pools
 from ndforge.cli.terminal import table
 from ndforge.errors import InputError
 from ndforge.plan.partitions import planner
@@ -91,6 +90,8 @@ def mig(
         plan = manifests.plan(manifests.read(*workloads), **pools, max_pods=max_pods)
     saved = None
     if write_stack is not None:
+        from ndforge.cli.plan.saving import save_pools
+
         saved = save_pools(write_stack, plan, settings, max_pods=read_max_pods(max_pods))
     show(plan, _describe, as_json, stack_file=saved)
 

@@ -4,25 +4,21 @@ import os
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ndforge import catalogue, placement
+from ndforge import catalogue, placement, scaffold, values
 from ndforge.catalogue.mig.aks import DEFAULT_MAX_PODS
 from ndforge.cli.terminal import say
+from ndforge.engine.new_stack import NewStack
 from ndforge.errors import InputError
 from ndforge.plan.partitions.results import MigPlan
 from ndforge.plan.training.planner import TrainingPlan
+from ndforge.spec import NAMESPACE, aks_from_config
+from ndforge.spec.aks_pool import MAX_KEY
 from ndforge_node.findings import Status
-
-if TYPE_CHECKING:
-    from ndforge.engine.new_stack import NewStack
 
 
 def save_cluster(name: str, plan: TrainingPlan, settings: Mapping[str, str | None]) -> str | None:
     """`settings` are stack keys. Those left out come from the project's other stacks."""
-    from ndforge import scaffold
-    from ndforge.engine.new_stack import NewStack
-
     stack, best = NewStack.near(Path.cwd(), name), plan.recommended
     if best is None or plan.status is Status.FAIL:
         say(f"The stack {name} is not written, as the plan fails.")
@@ -51,10 +47,6 @@ def save_cluster(name: str, plan: TrainingPlan, settings: Mapping[str, str | Non
 def save_pools(
     name: str, plan: MigPlan, settings: Mapping[str, str | None], *, max_pods: int
 ) -> str | None:
-    from ndforge import values
-    from ndforge.engine.new_stack import NewStack
-    from ndforge.spec import NAMESPACE, aks_from_config
-
     stack = NewStack.near(Path.cwd(), name)
     if not (plan.pools and plan.nodes) or plan.status is Status.FAIL:
         say(f"The stack {name} is not written, as the plan fails.")
@@ -75,8 +67,6 @@ def save_pools(
 
 
 def _pool_settings(plan: MigPlan) -> Iterator[tuple[str, dict[str, object]]]:
-    from ndforge.spec.aks_pool import MAX_KEY
-
     mixed = 0
     for pool in plan.pools:
         if pool.strategy == "single":
@@ -87,14 +77,14 @@ def _pool_settings(plan: MigPlan) -> Iterator[tuple[str, dict[str, object]]]:
             yield f"mixed{mixed if mixed > 1 else ''}", {"nodes": pool.nodes, **layout}
 
 
-def _region(stack: "NewStack", given: str | None, size: str, nodes: int) -> object:
+def _region(stack: NewStack, given: str | None, size: str, nodes: int) -> object:
     if region := given or stack.shared("region"):
         return region
     scan = f"ndforge preflight --size {size} --nodes {nodes} --all-regions"
     raise InputError("the stack needs a region", fix=f"add --region; `{scan}` finds one")
 
 
-def _written(stack: "NewStack", config: Mapping[str, object], summary: str) -> str:
+def _written(stack: NewStack, config: Mapping[str, object], summary: str) -> str:
     path = stack.write(config)
     say(f"Wrote {os.path.relpath(path)}: {summary} in {config['ndforge:region']}. Next:")
     if not Path.cwd().is_relative_to(stack.root):

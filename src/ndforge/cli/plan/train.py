@@ -10,7 +10,6 @@ from ndforge.catalogue import lookup
 from ndforge.cli.common import JsonOption
 from ndforge.cli.plan import model_options as shared
 from ndforge.cli.plan.common import estimate_mark, option, planner_arguments, show
-from ndforge.cli.plan.saving import save_cluster
 from ndforge.cli.terminal import table
 from ndforge.errors import InputError
 from ndforge.plan.models.sources import load_model
@@ -69,12 +68,16 @@ def train(
         "sshFrom": ",".join(ssh_from or ()),
         "nodeLimit": node_limit,
     }
-    if write_stack is None and any(settings.values()):
+    saved = None
+    if write_stack is not None:
+        from ndforge.cli.plan.saving import save_cluster
+
+        saved = save_cluster(write_stack, plan, settings)
+    elif any(settings.values()):
         raise InputError(
             "a region, zone, key or limit is given, but no stack to put it in",
             fix="add --write-stack NAME, or leave it out",
         )
-    saved = None if write_stack is None else save_cluster(write_stack, plan, settings)
     show(plan, _describe, as_json, stack_file=saved)
 
 

@@ -35,10 +35,8 @@ def _host_rows(layout: RackLayout, leaves: Sequence[Device]) -> Iterator[str]:
     plugs, endings = cables.switch_plugs(radix), cables.label_endings(radix, BREAKOUT)
     types = [cells(BREAKOUT, layout.host_medium)] * radix
     if shared is not None:
-        endings[shared], types[shared] = (
-            cables.label_endings(radix, FIBRE)[shared],
-            cells(FIBRE, MPO),
-        )
+        endings[shared] = cables.label_endings(radix, FIBRE)[shared]
+        types[shared] = cells(FIBRE, MPO)
     nodes = [cells(*node) for node in layout.nodes()]
     for rail in range(tree.rails):
         on_rail = cells(COMPUTE, rail + 1)

@@ -32,11 +32,11 @@ class Slices:
     """One profile's supply and demand."""
 
     profile: str
-    pool: str | None  # None, like `resource`, if no pool has the profile
-    resource: str | None
+    pool: str | None = None  # None, like `resource`, if no pool has the profile
+    resource: str | None = None
     demand: int
-    offered: int
-    idle: int
+    offered: int = 0
+    idle: int = 0
     pending: int
 
 
