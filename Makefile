@@ -27,7 +27,7 @@ test: setup
 # Whole commands, with the real Pulumi CLI or cut off at each step in turn.
 test-e2e: setup
 	.ci/offline $(BIN)/pytest --numprocesses 3 --dist worksteal \
-	  tests/e2e tests/upgrade/test_deployed.py \
+	  tests/e2e tests/upgrade/test_deployed.py tests/upgrade/test_operations.py \
 	  tests/control/test_interruptions.py tests/node/test_checkpoint_kills.py
 
 # The image is built once, with a network; the guests have none.

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from support.arm_stub import ArmStub
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A deployment makes many short-lived futures, and collecting that often takes a third of its time.
+gc.set_threshold(50_000, 20, 100)
 
 _SLOW = [
     Path(__file__).parent / path
@@ -21,6 +24,7 @@ _SLOW = [
         "rigs/cluster",
         "rigs/kubernetes",
         "upgrade/test_deployed.py",
+        "upgrade/test_operations.py",
         "control/test_interruptions.py",
         "node/test_checkpoint_kills.py",
     )

@@ -379,7 +379,7 @@ def test_the_dns_zone_gets_only_the_tags_that_it_can_take():
 
 
 def test_a_users_list_keeps_the_admin():
-    assert "users:\n- default\n" in cloud_config(deploy(cloudInit="#cloud-config\nusers: [ada]"))
+    assert "users:\n  - default\n" in cloud_config(deploy(cloudInit="#cloud-config\nusers: [ada]"))
 
 
 def test_ssh_from_anywhere_on_request_is_declared_to_the_policy_pack():

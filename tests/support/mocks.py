@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 from dataclasses import dataclass, field
+from unittest import mock
 
 import pulumi
 from pulumi.runtime.mocks import MockMonitor
@@ -81,7 +82,9 @@ class Deployment(pulumi.runtime.Mocks):
                 loop.run_until_complete(loop.shutdown_default_executor())
                 loop.close()
 
-        contextvars.Context().run(in_a_fresh_runtime)
+        # The SDK spends half its time on the URNs of aliases, which only old engines are sent.
+        with mock.patch("pulumi.resource.collapse_alias_to_urn", lambda *_: ""):
+            contextvars.Context().run(in_a_fresh_runtime)
         return self
 
     def _log(self, request):

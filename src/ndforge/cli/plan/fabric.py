@@ -64,7 +64,7 @@ def _resolved(name: str) -> Path:
 
 
 def _write(flag: str, name: str, lines: Iterable[str]) -> None:
-    path = _resolved(name)
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
     if name.endswith(os.sep) or (os.path.exists(path) and not path.is_file()):  # noqa: PTH110
         raise InputError(f"{flag} is {name or 'empty'}: that is not a file", fix="name a file")
     overwrite(path, map(str.encode, lines))
