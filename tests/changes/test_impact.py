@@ -122,18 +122,26 @@ def test_a_tag_is_not_safe_where_azure_differs_from_the_state(live, words):
 
 
 EXTENSIONS = "virtualMachineProfile.extensionProfile.extensions"
-HEALTH = {"name": "health", "settings": {"port": 1}}
-AGENT = {"name": "munge", "protectedSettings": {"ciphertext": "[secret]"}}
+HIDDEN = {"4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270", "ciphertext": ""}
+
+
+def with_extensions(step, path, before=HIDDEN):
+    """As the engine reports it: a list that holds a secret is hidden as a whole."""
+    old, new = changed(step.old, {EXTENSIONS: before}), changed(step.new, {EXTENSIONS: HIDDEN})
+    return Step("update", POOL, old, new, (*step.paths, EXTENSIONS + path))
 
 
 @pytest.mark.parametrize("manifests", [{}, {"agent": "2"}])
 @pytest.mark.parametrize("had_one", [True, False])
 def test_the_agents_extension_needs_only_a_sync(had_one, manifests):
-    old = changed(INPUTS, {EXTENSIONS: [HEALTH, AGENT] if had_one else [HEALTH]})
-    nodes = {EXTENSIONS: [HEALTH, AGENT]} | ({SETTINGS: manifest(**manifests)} if manifests else {})
+    nodes = update(POOL, {SETTINGS: manifest(**manifests)} if manifests else {})
+    if had_one:
+        nodes = with_extensions(nodes, "[1].protectedSettings.script")
+    else:
+        nodes = with_extensions(nodes, "[1]", before=[{"name": "health"}])
     head = update(HEAD, {"userData": manifest(**manifests)} if manifests else TAG)
     extension = update(MUNGE, {"protectedSettings.script": "new"})
-    steps = [update(POOL, nodes, old), head, extension if had_one else Step("create", MUNGE)]
+    steps = [nodes, head, extension if had_one else Step("create", MUNGE)]
     assert said(*steps).splitlines()[1:] == [
         "  - needs `ndforge node sync` for running nodes to get the new agent",
         "  - needs `ndforge node sync` for the head to get the new agent",
@@ -141,8 +149,7 @@ def test_the_agents_extension_needs_only_a_sync(had_one, manifests):
 
 
 def test_another_extension_needs_a_reimage():
-    old = changed(INPUTS, {EXTENSIONS: [HEALTH, AGENT]})
-    step = update(POOL, {EXTENSIONS: [HEALTH | {"settings": {"port": 2}}, AGENT]}, old)
+    step = with_extensions(update(POOL, {}), "[0].settings.port")
     assert "needs a reimage" in said(step)
 
 

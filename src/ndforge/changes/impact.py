@@ -64,7 +64,7 @@ FIRST_BOOT_KEYS = " or ".join(key for key, change in declared(ClusterSpec) if ch
 # These properties carry the agent and its settings, so many keys reach a machine through them.
 _CUSTOM_DATA = f"{PROFILE}.osProfile.customData"
 _EXTENSIONS = f"{PROFILE}.extensionProfile"
-_AGENT_EXTENSION = "munge"
+_HEALTH_EXTENSION = f"{_EXTENSIONS}.extensions[0]"
 _NODE_SETTINGS = f"{PROFILE}.userData"
 _HEAD_SETTINGS = "userData"
 
@@ -212,11 +212,8 @@ def _on_model(step: Step, live: Live | None) -> Iterator[Impact]:
 
 def _on_extensions(step: Step) -> Iterator[Impact]:
     """The agent's extension only stages files, which a sync installs."""
-    before, after = (
-        [each for each in extensions or () if dig(each, "name") != _AGENT_EXTENSION]
-        for extensions in step.values(f"{_EXTENSIONS}.extensions")
-    )
-    if before != after:
+    # Its secret makes the engine hide the whole list, so only the paths tell them apart.
+    if step.touches(_HEALTH_EXTENSION):
         words = f"{_NEEDS_REIMAGE} for running nodes to get the changed extensions"
         yield Impact(Kind.REIMAGE, words)
     elif not step.touches(_NODE_SETTINGS):
