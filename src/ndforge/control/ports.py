@@ -3,6 +3,7 @@
 `ndforge.operate` has the adapters for an operator's computer. The `time` module is the real clock.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -53,7 +54,7 @@ class Azure(Protocol):
         """Run preflight for more nodes. Return all its findings, and those that rule growth out."""
 
 
-class Request(Generic[Answer]):
+class Request(ABC, Generic[Answer]):
     """Something to ask of a machine: a script for bash, and how to read what it prints.
 
     Each kind is a class of its own, so a fake shell can answer from its fields and run no script.
@@ -62,8 +63,8 @@ class Request(Generic[Answer]):
     as_root: ClassVar[bool] = False
 
     @property
-    def script(self) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def script(self) -> str: ...
 
     @property
     def stdin(self) -> bytes:
@@ -74,9 +75,9 @@ class Request(Generic[Answer]):
         """How long to wait for the answer."""
         return 60
 
+    @abstractmethod
     def parse(self, output: bytes) -> Answer:
         """Raise ValueError if the output is not what the script prints."""
-        raise NotImplementedError
 
 
 class Order(Request[None]):
