@@ -6,7 +6,7 @@ KUBE_TOOLS := .venv/kube/.ready
 TRAINERS := .venv/trainers/.ready
 UNUSED_MODULES := /debugpy/|/aio/|pulumi_azure_native/(?!(authorization|compute|containerservice|managedidentity|network|privatedns|resources|storage|storagecache)/)\w+/
 
-.PHONY: setup demo test test-e2e boot-image test-boot test-cluster test-jobs test-operations test-trainers test-kubernetes lint docs bench-preflight bench-preview bench-watcher bench-checkpoint bench-resume bench-signal bench-status check-install constraints
+.PHONY: setup demo test test-e2e boot-image test-boot test-cluster test-jobs test-operations test-trainers test-kubernetes lint docs bench-preflight bench-preview bench-watcher bench-checkpoint bench-resume bench-signal bench-recovery bench-status check-install constraints
 
 setup: $(READY)
 	@$(BIN)/python -m ndforge.engine.install >/dev/null
@@ -102,6 +102,9 @@ bench-resume: $(READY) $(BLOB_TOOLS)
 
 bench-signal: $(READY)
 	.ci/offline $(BIN)/python benchmarks/job_signal.py
+
+bench-recovery: $(READY)
+	.ci/offline $(BIN)/python benchmarks/recovery.py
 
 bench-status: $(READY)
 	.ci/offline $(BIN)/python benchmarks/status.py

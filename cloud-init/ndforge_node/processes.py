@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from ndforge_node.host import Host, ToolError
 
@@ -24,20 +25,26 @@ def may_use_gpus(host: Host) -> bool:
         return True
 
 
+def of_trainer(host: Host, job_id: str) -> Iterator[int]:
+    """The job's ranks here, and all that they have started."""
+    for pid in _pids(host):
+        environment = "\0" + (host.read(f"/proc/{pid}/environ") or "")
+        if f"\0SLURM_JOB_ID={job_id}\0" in environment and "\0LOCAL_RANK=" in environment:
+            yield pid
+
+
 def ranks(host: Host, job_id: str) -> dict[int, int]:
     """The job's ranks here by process id, each with the mask of the signals that it handles.
 
     A rank's loader workers and other helpers look like ranks, and a signal would kill them.
     """
     parents, masks, pythons = {}, {}, set()
-    for pid in _pids(host):
-        environment = "\0" + (host.read(f"/proc/{pid}/environ") or "")
-        if f"\0SLURM_JOB_ID={job_id}\0" in environment and "\0LOCAL_RANK=" in environment:
-            status = host.read(f"/proc/{pid}/status") or ""
-            if found := re.search(r"(?s)PPid:\s*(\d+).*SigCgt:\s*(\w+)", status):
-                parents[pid], masks[pid] = int(found[1]), int(found[2], 16)
-            if _PYTHON.match(host.read(f"/proc/{pid}/cmdline") or ""):
-                pythons.add(pid)
+    for pid in of_trainer(host, job_id):
+        status = host.read(f"/proc/{pid}/status") or ""
+        if found := re.search(r"(?s)PPid:\s*(\d+).*SigCgt:\s*(\w+)", status):
+            parents[pid], masks[pid] = int(found[1]), int(found[2], 16)
+        if _PYTHON.match(host.read(f"/proc/{pid}/cmdline") or ""):
+            pythons.add(pid)
 
     def is_helper(pid: int) -> bool:
         return parents[pid] in parents and (parents[pid] in pythons or is_helper(parents[pid]))

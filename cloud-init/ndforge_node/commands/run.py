@@ -19,6 +19,7 @@ from ndforge_node.jobs.keeper import OUTPUTS, Keeper, Store
 from ndforge_node.jobs.launch import Launch
 from ndforge_node.jobs.nodes import NodeError, Nodes
 from ndforge_node.jobs.private import PrivateKeeper
+from ndforge_node.jobs.progress import DEFAULT_PATIENCE_SECONDS
 from ndforge_node.jobs.reports import Reporter
 from ndforge_node.jobs.runner import Policy, Requeue, Runner, wait_for_a_fault
 from ndforge_node.jobs.saves import RunFolder
@@ -64,10 +65,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--store", "DEST", "a Blob URL or a directory for the stored copy", "STORE")
     number("--keep", "checkpoints to keep in storage", os.environ.get("KEEP") or 3)
     number("--keep-every", "never prune saves whose step is a multiple of this", None)
-    number("--retries", "starts after a crash, until there is a new save", 2)
+    number("--retries", "starts after a crash or a hang, until there is a new save", 2)
     number("--gate-wait", "seconds to look for a bad node", os.environ.get("GATE_WAIT") or 75)
     number("--warn-after", "minutes with nothing stored that are reported", 60)
-    parser.add_argument("--elastic", action="store_true", help="resume on any number of nodes")
+    number(
+        "--hang-after", "seconds with no sign of progress; 0 for never", DEFAULT_PATIENCE_SECONDS
+    )
+    parser.add_argument(
+        "--on-hang", choices=["restart", "report"], default="restart", help="(%(default)s)"
+    )
+    parser.add_argument("--elastic", action="store_true", help="the trainer can reshard its saves")
     option("--image", "IMAGE", "a container image or a .sqsh file; empty for none")
     parser.add_argument("--mount", action="append", default=[], metavar="DIR", help="may repeat")
     option("--requirements", "FILE", "for pip to install in the container first")
@@ -120,16 +127,25 @@ def _in_job(
     has_notice: Callable[[], bool],
 ) -> int:
     name = runs.name_of(job, args.run_name, args.store)
-    pinned = None if args.elastic else job.first_nodes
-    job.claim(name, pinned or job.nodes)
+    job.claim(name, job.first_nodes)
+    keeper = None
+
+    def is_elastic() -> bool:
+        return bool(args.elastic or (keeper and keeper.can_reshard()))
+
     try:
         try:
-            if pinned not in (None, job.nodes):
-                raise Requeue(f"it began on {pinned} nodes, and got {job.nodes}; see --elastic")
             keeper = _keeper(job, name, args, host)
+            if job.nodes != job.first_nodes:
+                change = f"it began on {job.first_nodes} nodes, and got {job.nodes}"
+                if not is_elastic():
+                    raise Requeue(f"{change}; see --elastic")
+                reporter.report("nodes", f"{change}, so its global batch may differ")
             launch = _launch(job, keeper, args, host)
             policy = Policy(
                 *(args.signal, args.retries, args.gate_wait, args.keep_every, args.warn_after),
+                hang_seconds=args.hang_after,
+                restarts_hung=args.on_hang == "restart",
                 expects_saves=args.trainer not in ("auto", _PRIVATE) or bool(args.saves),
             )
             return Runner(job, keeper, launch, policy, reporter, has_notice).run()
@@ -139,7 +155,7 @@ def _in_job(
             raise
     except Requeue as reason:
         log.info("requeueing: %s", reason)
-        job.requeue(pinned)
+        job.requeue(None if is_elastic() else job.first_nodes)
         return 0
 
 

@@ -47,23 +47,25 @@ def run(args: argparse.Namespace, host: Host) -> int:
         approve_maintenance=args.approve or stored.approve_maintenance,
         notify_command=args.notify or stored.notify_command,
     )
-    evacuation, listener, scheduler = None, None, common.site_of(args).slurm
+    threads: list[Thread] = []
+    evacuation, scheduler = None, common.site_of(args).slurm
     if scheduler and install.awaited_release():
         # There is no Slurm until the rest of the agent has come, and then this is restarted.
         settings = replace(settings, approve_maintenance=False)
     elif scheduler:
+        from ndforge_node.jobs.reports import relay
         from ndforge_node.slurm.admission import Admission
+        from ndforge_node.slurm.blame import Blame
         from ndforge_node.slurm.client import Client
         from ndforge_node.slurm.evacuation import Evacuation
 
         slurm = Client(host, scheduler.controller)
         admission = Admission(host, slurm, args.state_dir, settings.gate.max_drain_percent)
         evacuation = Evacuation(slurm, admission)
-        if settings.notify_command:
-            from ndforge_node.jobs.reports import relay
-
-            notifier = Notifier(host, settings.notify_command)
-            listener = Thread(target=relay, args=[notifier], daemon=True)
+        notifier = Notifier(host, settings.notify_command)
+        blame = Blame(host, slurm, admission, notifier)
+        threads.append(Thread(target=relay, args=[notifier, blame.accept], daemon=True))
+        threads.append(Thread(target=blame.test_when_held, args=[settings.expected], daemon=True))
     if settings.approve_maintenance and not (settings.checkpoint_hook or evacuation):
         raise UsageError(
             "--approve acts only after a hook succeeds, and there is no hook",
@@ -71,6 +73,6 @@ def run(args: argparse.Namespace, host: Host) -> int:
         )
     imds = Imds(args.imds)
     with sole_watcher(args.state_dir):
-        if listener:
-            listener.start()
+        for thread in threads:
+            thread.start()
         Watcher(host, imds, args.state_dir, settings, evacuation=evacuation).run()

@@ -50,6 +50,10 @@ class Keeper:
         """All in the folder that is no save. False if there is nothing."""
         raise NotImplementedError
 
+    def can_reshard(self) -> bool:
+        """Whether the trainer is known to load its newest save on another number of nodes."""
+        return False
+
     def clean_up(self) -> None:
         """Once everything is stored."""
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import subprocess
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ndforge_node.errors import UsageError
@@ -39,13 +41,10 @@ class Nodes:
         self, step: str, then: Callable[[list[Any]], object] | None = None, **arguments: object
     ) -> list[Any]:
         """The replies by node rank. `then` answers them, which reaches all nodes in one moment."""
-        command = self.srun("ndforge-node", "run", "--on-node")
-        request = {"step": step, "first": self.first, "count": self.count, "arguments": arguments}
-        pipe = subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as srun:
+        with self._start() as srun:
             assert srun.stdin and srun.stdout
             try:
-                print(json.dumps(request), file=srun.stdin, flush=True)
+                print(self._request(step, arguments), file=srun.stdin, flush=True)
                 lines = [srun.stdout.readline() for _ in range(self.count)]
                 replies = sorted(map(json.loads, lines), key=lambda reply: reply["rank"])
                 results = [reply.get("result") for reply in replies]
@@ -59,3 +58,43 @@ class Nodes:
                 if reply.get("error") == kind:
                     raise error(f"{reply['name']}: {reply['cause']}", reply["fix"])
         return results
+
+    @contextlib.contextmanager
+    def stream(
+        self, step: str, seconds: float | None = None, **arguments: object
+    ) -> Iterator[Iterator[tuple[str, Any]]]:
+        """Each item that the step yields, with its node's name. A node may fail to give any."""
+        # srun would tell the job's log that it was cut off.
+        with contextlib.suppress(BrokenPipeError), self._start(subprocess.DEVNULL) as srun:
+            assert srun.stdin and srun.stdout
+            timer = threading.Timer(seconds or threading.TIMEOUT_MAX, srun.terminate)
+            timer.daemon = True
+            timer.start()
+            try:
+                with contextlib.suppress(BrokenPipeError):
+                    print(self._request(step, arguments), file=srun.stdin, flush=True)
+                yield _items(srun.stdout)
+            finally:
+                timer.cancel()
+                srun.terminate()
+
+    def gather(self, step: str, seconds: float, **arguments: object) -> list[tuple[str, Any]]:
+        found: list[tuple[str, Any]] = []
+        with self.stream(step, seconds, **arguments) as items:
+            found += items
+        return found
+
+    def _start(self, stderr: int | None = None) -> subprocess.Popen[str]:
+        command, pipe = self.srun("ndforge-node", "run", "--on-node"), subprocess.PIPE
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=stderr, text=True)
+
+    def _request(self, step: str, arguments: object) -> str:
+        place = {"first": self.first, "count": self.count}
+        return json.dumps({"step": step, **place, "arguments": arguments})
+
+
+def _items(lines: Iterator[str]) -> Iterator[tuple[str, Any]]:
+    for line in lines:
+        with contextlib.suppress(KeyError, ValueError):
+            reply = json.loads(line)
+            yield reply["name"], reply["item"]

@@ -1,6 +1,7 @@
 """Say what goes wrong in the job's log and to `notifyCommand`.
 
-That command may be a secret that only root can read, so a job hands its news to the watcher.
+That command may be a secret that only root can read, and only root can drain a node. So a job
+hands its news to the watcher.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import pwd
 import socket
 import struct
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 
 SOCKET = Path("/run/ndforge/notify.sock")
 _LONGEST = 1000
+_BLAME = b"\0blame"
 _CREDENTIALS = struct.Struct("iII")  # process, user, group
 
 
@@ -34,17 +37,24 @@ class Reporter:
         if topic not in self._said:
             self._said.add(topic)
             log.warning("%s", message)
-            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-                sender.settimeout(1)
-                news = f"job {self._job}: {message}".encode(errors="replace")
-                with contextlib.suppress(OSError):  # nobody listens without a notifyCommand
-                    sender.sendto(news, os.fspath(self._address))
+            _send(f"job {self._job}: {message}".encode(errors="replace"), self._address)
 
     def forget(self, *topics: str) -> None:
         self._said.difference_update(topics)
 
 
-def relay(notifier: Notifier, address: Path = SOCKET) -> NoReturn:
+def blame_this_node(address: Path = SOCKET) -> None:
+    _send(_BLAME, address)
+
+
+def _send(news: bytes, address: Path) -> None:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+        sender.settimeout(1)
+        with contextlib.suppress(OSError):  # the watcher may be restarting
+            sender.sendto(news, os.fspath(address))
+
+
+def relay(notifier: Notifier, blame: Callable[[str], None], address: Path = SOCKET) -> NoReturn:
     """The watcher's side. Any user can write here, so the text is made inert and named theirs."""
     address.parent.mkdir(exist_ok=True)
     address.unlink(missing_ok=True)
@@ -57,8 +67,11 @@ def relay(notifier: Notifier, address: Path = SOCKET) -> NoReturn:
             user = str(uid := _CREDENTIALS.unpack(sender)[1])
             with contextlib.suppress(KeyError):
                 user = pwd.getpwuid(uid).pw_name
-            # Hooks often put it between the quotes of a JSON string.
-            text = " ".join(news.decode(errors="replace").replace('"', "'").split())
-            plain = "".join(it for it in text if it.isprintable() and it != "\\")
-            notifier.send("job", f"{user}'s {plain}", NDFORGE_JOB_USER=user)
+            if news == _BLAME:
+                blame(user)
+            else:
+                # Hooks often put it between the quotes of a JSON string.
+                text = " ".join(news.decode(errors="replace").replace('"', "'").split())
+                plain = "".join(it for it in text if it.isprintable() and it != "\\")
+                notifier.send("job", f"{user}'s {plain}", NDFORGE_JOB_USER=user)
             time.sleep(1)

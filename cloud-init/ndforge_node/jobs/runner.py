@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ndforge_node.checkpoint import history
+from ndforge_node.jobs.hangs import HangWatch
 from ndforge_node.jobs.keeper import FINAL, PARTIAL, Keeper
 from ndforge_node.jobs.launch import Launch
 from ndforge_node.jobs.nodes import NodeError
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.05
 _START_UP_SECONDS = 600  # by then a trainer that has not saved should still have its handler
 _UPLOAD_TRIES = 3
+_BLAME_SECONDS = 15  # for the blamed node to drain itself
 
 
 class Requeue(Exception):  # noqa: N818
@@ -40,12 +42,15 @@ class Policy:
     gate_wait: int
     keep_every: int | None
     warn_minutes: int
+    hang_seconds: int
+    restarts_hung: bool
     expects_saves: bool
 
 
 class Ending(NamedTuple):
     code: int
     was_stopped: bool  # or asked to stop, so that 0 does not mean finished
+    was_hung: bool = False
 
 
 @dataclass
@@ -63,8 +68,11 @@ class Runner:
             resumed = self.keeper.prepare(verify=verify)
             if self.has_notice():
                 raise Requeue("a notice came before training began")
-            with Uploader(self.keeper, self.reporter, resumed, self.policy.keep_every) as uploader:
-                code, was_stopped = self._train(resumed, uploader)
+            uploader = Uploader(self.keeper, self.reporter, resumed, self.policy.keep_every)
+            patience, restarts = self.policy.hang_seconds, self.policy.restarts_hung
+            watch = HangWatch(self.keeper.nodes, uploader, self.reporter, patience, restarts)
+            with uploader, watch:
+                code, was_stopped, was_hung = self._train(resumed, uploader, watch)
             if uploader.fault:
                 raise uploader.fault
             self._persist(uploader.store_what_is_new, will_resume=was_stopped or code != 0)
@@ -72,8 +80,17 @@ class Runner:
                 return self._finish()
             self._persist(lambda: self.keeper.store_outputs(PARTIAL), will_resume=True)
             self.keeper.clean_up()
+            self.job.count_hangs(was_hung + (0 if uploader.has_progressed else self.job.hangs))
             if was_stopped or self.has_notice():
                 raise Requeue("maintenance is due")
+            if was_hung:
+                if self.job.hangs > self.policy.retries:
+                    self.reporter.report("failed", "it keeps hanging with no new save; giving up")
+                    return code
+                # The gate has had minutes to find a fault already.
+                if wait_for_a_fault(self.job, _BLAME_SECONDS if watch.has_blamed else 0):
+                    raise Requeue("a node is at fault, or is to be tested")
+                continue
             log.info("the trainer exited with %d", code)
             if wait_for_a_fault(self.job, self.policy.gate_wait):
                 raise Requeue("a node is at fault")
@@ -86,7 +103,7 @@ class Runner:
             retries -= 1
             log.info("the nodes are healthy, so it starts again; %d more after this", retries)
 
-    def _train(self, resumed: Save | None, uploader: Uploader) -> Ending:
+    def _train(self, resumed: Save | None, uploader: Uploader, watch: HangWatch) -> Ending:
         keeper, folder = self.keeper, self.keeper.folder
         resume = str(keeper.resume_path(resumed)) if resumed else ""
         log.info(f"resuming from {resumed.path}" if resumed else "there is no checkpoint yet")
@@ -103,6 +120,8 @@ class Runner:
                         if why := notice.should_stop():
                             log.info("stopping the trainer, as %s", why)
                             return Ending(1, was_stopped=True)
+                    elif watch.is_hung():
+                        return Ending(1, was_stopped=False, was_hung=True)
                     elif check_at and (uploader.new or time.time() > check_at):
                         check_at = 0
                         hearing.check()

@@ -51,6 +51,10 @@ class SharedKeeper(Keeper):
         path = self.folder.path / save.path
         return self.folder.trainer.resume_from(path) if self.folder.trainer else path
 
+    def can_reshard(self) -> bool:
+        save, trainer = self.folder.newest(), self.folder.trainer
+        return bool(save and trainer and trainer.reshards(self.folder.path / save.path))
+
     def store(self, save: Save) -> None:
         assert self.folder.trainer
         path, parent = self.folder.path / save.path, posixpath.dirname(save.path)

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from ndforge_node.errors import UsageError
 from ndforge_node.host import Host
 
-_OURS = re.compile(r"\bndforge-(signal|run|nodes)=(\S*) ?")
+_OURS = re.compile(r"\bndforge-(signal|run|nodes|hangs)=(\S*) ?")
 
 
 class SlurmJob:
@@ -30,12 +30,13 @@ class SlurmJob:
         noted = dict(_OURS.findall(self._comment))
         self.run = unquote(noted.get("run", ""))
         self.first_nodes = int(noted.get("nodes", self.nodes))
+        self.hangs = int(noted.get("hangs", 0))  # since its last new save
 
     def claim(self, run: str, nodes: int) -> None:
         """Note the run, and ask for a signal before maintenance."""
+        self.run, self.first_nodes = run, nodes
+        self._note()
         mark = f"ndforge-run={quote(run)}"
-        ours = f"ndforge-signal=B:USR1 {mark} ndforge-nodes={nodes}"
-        self._update(f"Comment={ours} {_OURS.sub('', self._comment)}".strip())
         others = ("squeue", "--noheader", "--me", "--states=RUNNING", "--format=%A %k")
         for job, *words in map(str.split, self._ask(*others).splitlines()):
             if mark in words and job != self.id:
@@ -43,6 +44,11 @@ class SlurmJob:
                     f"job {job} is training the run {run} already",
                     fix="cancel that job, or give this one another --job-name",
                 )
+
+    def count_hangs(self, hangs: int) -> None:
+        if hangs != self.hangs:
+            self.hangs = hangs
+            self._note()
 
     def has_a_node_out(self) -> bool:
         nodes = f"--nodes={os.environ['SLURM_JOB_NODELIST']}"
@@ -55,6 +61,12 @@ class SlurmJob:
         self._ask("scontrol", "requeue", self._address)
         if nodes:
             self._update(f"NumNodes={nodes}-{nodes}")
+
+    def _note(self) -> None:
+        notes = {"signal": "B:USR1", "run": quote(self.run), "nodes": self.first_nodes}
+        notes |= {"hangs": self.hangs} if self.hangs else {}
+        ours = " ".join(f"ndforge-{key}={value}" for key, value in notes.items())
+        self._update(f"Comment={ours} {_OURS.sub('', self._comment)}".strip())
 
     def _update(self, setting: str) -> None:
         self._ask("scontrol", "update", f"JobId={self._address}", setting)

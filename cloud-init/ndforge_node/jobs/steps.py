@@ -12,7 +12,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from ndforge_node.checkpoint.push import push
 from ndforge_node.checkpoint.restore import layout, move, restore
 from ndforge_node.errors import UsageError
 from ndforge_node.host import Host, ToolError
+from ndforge_node.jobs import activity, reports, stacks
 from ndforge_node.jobs.trainers.base import number_in, shape_of
 from ndforge_node.settings import STATE_DIR
 from ndforge_node.staging import stage
@@ -41,7 +42,12 @@ def serve(host: Host, open_storage: Callable[[str], Storage]) -> None:
     node = Node(host, open_storage, rank, request["count"])
     reply: dict[str, object] = {"rank": rank, "name": os.environ["SLURMD_NODENAME"]}
     try:
-        reply["result"] = getattr(node, request["step"])(**request["arguments"])
+        result = getattr(node, request["step"])(**request["arguments"])
+        if isinstance(result, Iterator):
+            for item in result:
+                print(json.dumps({"name": reply["name"], "item": item}), flush=True)
+            return
+        reply["result"] = result
     except UsageError as error:
         cause, _, fix = str(error).partition("\n  fix: ")
         reply |= {"error": "usage", "cause": cause[:_LONGEST_CAUSE], "fix": fix}
@@ -84,6 +90,24 @@ class Node:
             "handled": handled,
             "deadline": min(deadlines, default=None),
         }
+
+    def activity(self, every: float) -> Iterator[object]:
+        while True:
+            yield activity.read(self._host, os.environ["SLURM_JOB_ID"])
+            time.sleep(every)
+
+    def stacks(self) -> Iterator[dict[str, object]]:
+        """A frame at a time, as a whole stack would not fit one of srun's lines."""
+        node = os.environ["SLURMD_NODENAME"]
+        for rank in stacks.dump(self._host, os.environ["SLURM_JOB_ID"], node):
+            yield {"rank": rank.number, "moves": rank.moves, "problem": rank.problem}
+            for thread, frames in rank.threads.items():
+                yield from ({"rank": rank.number, "thread": thread, "frame": it} for it in frames)
+
+    def blame(self, name: str) -> Iterator[bool]:
+        if name == os.environ["SLURMD_NODENAME"]:
+            reports.blame_this_node()
+            yield True
 
     def keep_image(self, image: str, file: str) -> None:
         """pyxis would import it again at every start."""

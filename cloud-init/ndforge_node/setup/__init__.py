@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from ndforge_node.cli import PATIENCE_SECONDS
 from ndforge_node.findings import Finding, Status
 from ndforge_node.host import ToolError
-from ndforge_node.setup import accounts, containers, daemons, packages, shares
+from ndforge_node.setup import accounts, containers, daemons, packages, py_spy, shares
 from ndforge_node.setup.machine import Machine, NotYetError
 
 __all__ = ["Machine", "run"]
@@ -20,9 +20,10 @@ def run(machine: Machine) -> Iterator[Finding]:
             step(machine)
         except (OSError, ToolError) as error:
             # Without pyxis the head refuses container jobs. A node would run them on the host.
-            optional = name == "containers" and not machine.slurm.gres
+            optional = name == "py-spy" or (name == "containers" and not machine.slurm.gres)
+            still = "a hang will show no stacks" if name == "py-spy" else "plain jobs still run"
             fix = (
-                "plain jobs still run; after a repair, `systemctl restart ndforge-setup`"
+                f"{still}; after a repair, `systemctl restart ndforge-setup`"
                 if optional
                 else "it is tried again by itself; see `journalctl -u ndforge-setup`"
             )
@@ -43,4 +44,6 @@ def _steps(machine: Machine) -> Mapping[str, Callable[[Machine], None]]:
         if slurm.containers:
             steps["containers"] = containers.install
         steps["slurm"] = daemons.join if slurm.gres else daemons.start_controller
+        if slurm.gres:
+            steps["py-spy"] = py_spy.install
     return steps

@@ -99,9 +99,11 @@ def _dies_of_new_gres(host: Host) -> bool:
 
 
 def _in_format_1(config: SlurmConfig) -> SlurmConfig:
-    """What a head that has no record was given: today's files, with no vendor in gres.conf."""
+    """What a head that has no record was given: no vendor in gres.conf, and stock requeues."""
     files = {name: re.sub(r" Flags=\w+", "", text) for name, text in config.files.items()}
-    return replace(config, files=files)
+    kept = (line for line in config.settings if _key(line) != "authinfo")
+    settings = [re.sub(r",(sched_interval|requeue_delay)=\d+", "", line) for line in kept]
+    return replace(config, settings=settings, files=files)
 
 
 def _including(main: str, settings: list[str]) -> str:

@@ -16,6 +16,7 @@ from ndforge_node.site import CONTROLLER_PORT
 # Slurm stores these reasons, and agents of other releases read them, so their forms must stay.
 BOOTING = "ndforge: verdict: the gate has not passed yet"
 HOLD_PREFIX = "ndforge hold: "
+BLAMED, FAILED_TEST = "blamed for a hang", "failed its test"  # two purposes of a hold
 _AGENTS_REASON = re.compile(r"ndforge: ([\w,-]+): ")
 # Slurm's own, if a node was away or our prolog failed. 22.05 keeps none from a registration.
 _SLURMS_REASON = re.compile("none|Unknown|Not responding|Node unexpectedly rebooted|Prolog error")

@@ -59,6 +59,8 @@ def _settings(spec: SiteSpec, names: Names, controller: str) -> str:
     epilog = f"Epilog={EPILOG}\n" if size.rack_nodes else ""
     # Newer releases hold a job that was turned away five times, however long it has run.
     requeues = "MaxBatchRequeue=100\n" if spec.slurm_version >= "23.02" else ""
+    # Slurm would hold a requeued job for two minutes. Older releases wait out its credentials.
+    hold = ",requeue_delay=5" if spec.slurm_version >= "25.11" else "\nAuthInfo=cred_expire=10"
     return f"""\
 ClusterName={names.cluster}
 SlurmctldHost={names.head}({controller})
@@ -96,7 +98,7 @@ HealthCheckInterval=60
 Prolog={PROLOG}
 {epilog}PrologFlags=Alloc,Contain
 BatchStartTimeout=400
-SchedulerParameters=nohold_on_prolog_fail
+SchedulerParameters=nohold_on_prolog_fail,sched_interval=3{hold}
 {requeues}
 PartitionName=gpu Nodes=ALL Default=YES MaxTime=INFINITE OverSubscribe={sharing} State=UP
 """

@@ -11,6 +11,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 import warnings
@@ -37,6 +38,10 @@ from support.outside import missing_rig, program
 USER = "ada"
 _WITHOUT_CGROUPS = (
     "ProctrackType=proctrack/linuxproc\nTaskPlugin=task/affinity\nPrologFlags=Alloc\n"
+)
+_ACTIVITY = (
+    "--query-gpu=utilization.gpu,utilization.memory,power.draw,power.limit "
+    "--format=csv,noheader,nounits"
 )
 _ENDED = ("COMPLETED", "FAILED", "CANCELLED")
 _PATIENCE_SECONDS = 400  # only keeps a broken test from hanging
@@ -116,8 +121,6 @@ class Lab:
                 "containers": False,
                 "approveMaintenance": True,
                 "environment": {"NDFORGE_SHARED": "/home"},
-                # Slurm holds a requeued job for as long as its credentials last.
-                "slurmConf": {"AuthInfo": "cred_expire=12"},
                 "gate": {"bootWaitSeconds": 1},
                 **keys,
             }
@@ -275,6 +278,8 @@ def _add_stand_ins(machine):
         shutil.copy(GUEST_FILES / name, tools)
     shutil.copy(GUEST_FILES / "dmesg", tools / "journalctl")
     shutil.copy(GUEST_FILES.parent.parent / "boot/guest/nvidia-smi", tools)
+    shutil.copy(Path(sys.executable).with_name("py-spy"), tools)
+    (tools / "sysctl").symlink_to("/bin/true")  # the kernel is the host's
     if (blob.TOOLS / "azcopy").exists():
         shutil.copy(blob.TOOLS / "azcopy", tools)
     if (prefix := Path(program("slurmd")).parent.parent) != Path("/usr"):
@@ -283,4 +288,6 @@ def _add_stand_ins(machine):
     machine.path("/rig/h100/proc").symlink_to("/proc")
     for argv, output in hardware.h100_tools().items():
         machine.write(f"/rig/outputs/{' '.join(argv)}", output)
+    # What an H100 showed while a kernel only waited.
+    machine.write(f"/rig/outputs/nvidia-smi {_ACTIVITY}", "100, 0, 119.00, 700.00\n" * 8)
     machine.write("/rig/kernel.log", "Linux version 6.8.0\n")

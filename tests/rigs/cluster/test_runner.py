@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from ndforge.machine.slurm_config import PROLOG
 from rigs import blob
 from rigs.cluster import rig
 from rigs.cluster.namespaces import GATEWAY
@@ -142,6 +143,35 @@ def test_crashes_are_retried_within_a_budget_that_a_new_save_refills(lab):
     early = lab.train(f"{SHORT} --crash-at 3", "GATE_WAIT=0")
     assert (starts(lab.finish(early)), lab.job(early)) == ([0, 0, 0], "FAILED")
     until(lambda: f"job: ada's job {early}: the trainer keeps exiting with 1" in notified(lab))
+
+
+def test_a_job_that_keeps_hanging_ends_and_a_blamed_node_that_fails_its_test_stays_out(lab):
+    for node in lab.nodes:
+        node.write("/opt/nccl-tests/build/all_reduce_perf", "#!/bin/sh\nexit 1\n", 0o755)
+    job = lab.train(f"--hang-after 4 --retries 0 {ENDLESS} 10 --hang-at 15")
+    assert ("it keeps hanging" in lab.finish(job), lab.job(job)) == (True, "FAILED")
+    [name] = re.findall(r"the odd one out is rank 0 on (\S+), in <module>", lab.output(job))
+    [node] = [each for each in lab.nodes if each.name == name]
+    until(lambda: lab.drain_reason(node) == "ndforge hold: failed its test")
+    until(lambda: "test-failed: it was blamed for a hang" in notified(lab))
+    lab.head.sh(f"scontrol update NodeName={name} State=RESUME")
+
+
+def test_a_hang_is_only_reported_on_request(lab):
+    job = lab.train(f"--hang-after 3 --on-hang report {ENDLESS} 10 --hang-at 15")
+    until(lambda: f"job {job}: the job has made no progress" in notified(lab))
+    assert "It is left running, as --on-hang is report" in lab.output(job)
+    assert (lab.job(job), list(map(lab.drain_reason, lab.nodes))) == ("RUNNING", [None, None])
+
+
+def test_a_prolog_may_take_longer_than_a_credential_lasts(lab):
+    prolog = lab.nodes[1].path(PROLOG)
+    usual = prolog.read_text()
+    prolog.write_text("#!/bin/sh\nsleep 13\n")
+    job = lab.submit(f"--nodelist {lab.nodes[1].name} --output %j.log --wrap 'srun echo ran'")
+    until(lambda: lab.output(job) or lab.job(job, "RestartCnt") != "0")
+    prolog.write_text(usual)
+    assert (lab.finish(job), lab.job(job, "RestartCnt")) == ("ran\n", "0")
 
 
 def test_a_crash_on_a_bad_node_requeues_the_job_for_as_many_nodes_as_it_began_on(lab):

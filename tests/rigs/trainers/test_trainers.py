@@ -18,6 +18,7 @@ from support.outside import ROOT, missing_rig
 PACKAGES = ROOT / ".venv/trainers"
 PYTHON = f"PYTHONPATH=/opt/tools PYTHONPYCACHEPREFIX=/home/{USER}/.pyc OMP_NUM_THREADS=1"
 FSDP2 = "fsdp2.py --out {dir} --load {resume}"
+OFF_THE_BUS = "NVRM: Xid (PCI:0001:00:00): 79, pid=0, GPU has fallen off the bus.\n"
 # The command, and the file that it ends by writing.
 TRAINERS = {
     "fsdp2": (FSDP2, "model.pt"),
@@ -59,9 +60,9 @@ def train(lab, run, command, nodes=2):
     return lab.train(command, f"{PYTHON} HF_HUB_OFFLINE=1 GATE_WAIT=1", options, ranks=1)
 
 
-def start_and_hold(lab, run, command):
+def start_and_hold(lab, run, command, nodes=2):
     lab.sh("touch hold")
-    job = train(lab, run, command)
+    job = train(lab, run, command, nodes)
     lab.await_output(job, "running step 15.")
     lab.await_output(job, "is safe")
     return job
@@ -127,12 +128,30 @@ def test_a_killed_node_and_a_wiped_shared_copy_cost_only_the_steps_since_the_las
     assert (lab.home / USER / "runs/killed/model.pt").read_bytes() == expected
 
 
-def test_what_two_nodes_saved_is_restored_and_resumed_by_one(lab):
+def test_a_hung_rank_is_named_its_node_is_tested_and_the_weights_do_not_change(lab):
+    expected = undisturbed(lab, "fsdp2")
+    lab.sh("touch hang")
+    job = train(lab, "hung", f"--hang-after 8 {FSDP2}")
+    output = lab.finish(job)
+    assert (lab.job(job), lab.job(job, "RestartCnt")) == ("COMPLETED", "1")
+    [name] = re.findall(r"the odd one out is rank 1 on (\S+), in pace ", output)
+    [node] = [each for each in lab.nodes if each.name == name]
+    assert "drained: ndforge hold: blamed for a hang" in node.log("ndforge-watch")
+    assert "fsdp2.py:" in lab.sh(f"cat hang-{job}-*.txt")
+    assert steps(output) == [*range(16), *range(10, 30)]
+    assert (lab.home / USER / "runs/hung/model.pt").read_bytes() == expected
+
+
+def test_a_job_with_a_range_of_nodes_goes_on_with_one_from_what_two_saved(lab):
     undisturbed(lab, "fsdp2")
-    first = start_and_hold(lab, "shrunk", FSDP2)
-    lab.sh(f"scancel {first}; rm -r hold runs/shrunk")
-    job = train(lab, "shrunk", FSDP2, nodes=1)
-    assert (steps(lab.finish(job)), lab.job(job)) == (list(range(10, 30)), "COMPLETED")
+    job = start_and_hold(lab, "shrunk", FSDP2, nodes="1-2")
+    lab.nodes[1].write("/rig/kernel.log", OFF_THE_BUS)
+    lab.nodes[1].run_gate()
+    until(lambda: lab.job(job) == "PENDING")
+    lab.sh("rm hold")
+    output = lab.finish(job)
+    assert (steps(output), lab.job(job)) == ([*range(16), *range(10, 30)], "COMPLETED")
+    assert "it began on 2 nodes, and got 1" in output
     # One rank adds the batch up in another order, so the last digits differ.
     loaded = (f'torch.load("runs/{run}/model.pt")' for run in ("shrunk", "calm-fsdp2"))
     compare = f"import torch; torch.testing.assert_close({', '.join(loaded)})"

@@ -38,6 +38,10 @@ class Trainer:
     def resume_from(self, save: Path) -> Path:
         return save
 
+    def reshards(self, save: Path) -> bool:
+        """Whether another number of ranks can go on from it."""
+        return False
+
     def is_last(self, save: Path) -> bool:
         """Whether it says that training is complete."""
         return False

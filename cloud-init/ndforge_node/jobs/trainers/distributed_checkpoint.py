@@ -23,6 +23,9 @@ class DistributedCheckpoint(Trainer):
         parts = _parts(save)
         return bool(parts) and all((part / ".metadata").exists() for part in parts)
 
+    def reshards(self, save: Path) -> bool:
+        return True
+
 
 def _parts(save: Path) -> set[Path]:
     """A numbered folder may hold the model's and the optimizer's in folders of their own."""

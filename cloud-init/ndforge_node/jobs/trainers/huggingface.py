@@ -25,6 +25,9 @@ class HuggingFace(Trainer):
             return False
         return are_whole(save, "rng_state*.pth")
 
+    def reshards(self, save: Path) -> bool:
+        return not any(save.glob("global_step*"))  # DeepSpeed's, with a file for each rank
+
     def is_last(self, save: Path) -> bool:
         state = _state(save)
         return bool(state.get("global_step", 0) >= state.get("max_steps", 0) > 0)

@@ -27,6 +27,9 @@ class Lightning(Trainer):
         # DeepSpeed's strategy writes `latest` last, and FSDP's meta.pt.
         return "pytorch-lightning_version" in _first_values(save) or (save / "latest").exists()
 
+    def reshards(self, save: Path) -> bool:
+        return not (save / "latest").exists()
+
     def step(self, save: Path) -> int | None:
         if "global_step" in (values := _first_values(save)):
             return int(values[values.index("global_step") + 1])

@@ -10,8 +10,9 @@ from ndforge.arm.machines import Machine, Node
 from ndforge.control.cluster import Cluster
 from ndforge.control.fabric import peers, rounds
 from ndforge.control.fabric.rounds import RunRound, Task
-from ndforge.control.fabric.stages import LOAD_MPI, Group
+from ndforge.control.fabric.stages import Group
 from ndforge.control.ports import Order
+from ndforge_node.slurm.blame import LOAD_MPI
 
 # Started by its full path, mpirun finds its daemon in the same place on the other nodes. Docker's
 # bridge has one address on all of them, so it is kept to eth0.

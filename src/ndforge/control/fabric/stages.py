@@ -5,16 +5,10 @@ from collections.abc import Mapping
 from enum import StrEnum
 
 from ndforge.catalogue import Size
+from ndforge_node.slurm.blame import ALL_REDUCE, LOAD_MPI
 
 Group = tuple[str, ...]  # the names of the nodes in one run
 
-# nccl-tests is linked against this MPI. An image without the module must have its own on PATH.
-LOAD_MPI = "{ . /etc/profile.d/modules.sh && module load mpi/hpcx; } >/dev/null 2>&1"
-
-_PROGRAMS = {
-    "nvidia": ("/opt/nccl-tests/build/all_reduce_perf", "/usr/local/nccl-rdma-sharp-plugins/lib"),
-    "amd": ("/opt/rccl-tests/all_reduce_perf", "/opt/rccl/lib"),
-}
 _SURROUNDINGS = {
     # Only this level shows a fallback to TCP.
     "NCCL_DEBUG": "INFO",
@@ -42,7 +36,7 @@ class Stage(StrEnum):
 
 def script(size: Size, stage: Stage) -> str:
     """The script that each rank runs. The cluster's NCCL settings apply, as they do to jobs."""
-    program, libraries = _PROGRAMS[size.gpu_vendor]
+    program, libraries = ALL_REDUCE[size.gpu_vendor]
     return f"""\
 {LOAD_MPI}
 set -a; . /etc/ndforge/environment; set +a

@@ -12,9 +12,9 @@ from ndforge.control.ports import Cause, UnreachableError
 from ndforge.control.probe import Reading, probe
 from ndforge.words import grouped, listed
 from ndforge_node.findings import Finding, Status, worst
-from ndforge_node.slurm.client import SlurmNode
+from ndforge_node.slurm.client import FAILED_TEST, SlurmNode
 
-FAILED, UNTESTED = "failed its test", "not tested yet"
+FAILED, UNTESTED = FAILED_TEST, "not tested yet"
 # Setup may take 20 minutes, and a boot's first gate waits up to 15 for drivers and links.
 BOOT_SECONDS = 40 * 60
 _HEAD_BOOT_SECONDS = 120

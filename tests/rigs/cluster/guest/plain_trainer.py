@@ -12,6 +12,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int)
 parser.add_argument("--save-every", type=int)
 parser.add_argument("--crash-at", type=int)
+parser.add_argument("--hang-at", type=int)
 parser.add_argument("--deaf", action="store_true")
 parser.add_argument("--forget", action="store_true", help="never resume")
 args = parser.parse_args()
@@ -62,6 +63,8 @@ while step < args.steps:
     step += 1
     if step == args.crash_at:
         raise SystemExit("crashed")
+    if step == args.hang_at and RANK == 0:
+        time.sleep(3600)
     # Only when every rank has heard, which is what is under test.
     stop = all(heard := gather(signals[:1]))
     if stop or step % args.save_every == 0 or step == args.steps:

@@ -10,3 +10,6 @@ def pace(step):
         print(f"\nrunning step {step}.", flush=True)
     while step == 15 and Path("hold").exists():
         time.sleep(0.05)
+    if step == 15 and os.environ["RANK"] == "1" and Path("hang").exists():
+        Path("hang").unlink()
+        time.sleep(3600)
