@@ -12,6 +12,12 @@ log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 30
 
 
+def inert(text: str) -> str:
+    """Hooks often put a message between the quotes of a JSON string."""
+    plain = " ".join(text.replace('"', "'").split())
+    return "".join(each for each in plain if each.isprintable() and each != "\\")
+
+
 class Notifier:
     def __init__(self, host: Host, command: str | None) -> None:
         self._host = host

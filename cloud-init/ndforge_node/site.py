@@ -14,6 +14,7 @@ ENVIRONMENT_FILE = Path("/etc/ndforge/environment")
 SLURM_CONFIG_FILE = Path("/etc/ndforge/slurm.json")
 MUNGE_KEY_FILE = "/etc/ndforge/munge.key"
 KEYS_DIR = "/etc/ssh/ndforge-keys"
+REPAIR_USER = "ndforge-repair"
 HOME = "/home"
 LUSTRE = "/shared"  # where the stack's own Lustre is mounted
 CONTROLLER_PORT = 6817
@@ -54,9 +55,10 @@ class Site:
     users: list[User] = field(default_factory=list)
     shares: list[Share] = field(default_factory=list)
     slurm: Slurm | None = None
+    repair_key: str = ""  # the repair loop's public key
 
     def to_json(self) -> str:
-        return store.dumps(asdict(self))
+        return store.dumps({key: value for key, value in asdict(self).items() if value != ""})
 
     @classmethod
     def load(cls, path: Path) -> Site:
@@ -66,6 +68,7 @@ class Site:
                 [store.build(User, user) for user in content["users"]],
                 [store.build(Share, share) for share in content["shares"]],
                 store.build(Slurm, content["slurm"]) if content["slurm"] else None,
+                content.get("repair_key", ""),
             )
         except (KeyError, OSError, TypeError, ValueError) as error:
             raise UsageError(

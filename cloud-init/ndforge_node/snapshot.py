@@ -23,8 +23,8 @@ from ndforge_node.settings import Expected
 
 MANIFEST = "snapshot.json"
 # Azure support asks for this name, and it changes when the VM moves. Hyper-V's records are padded.
-_HOST_RECORD = re.compile(r"(?:^|\0)PhysicalHostName\0+([^\0]+)")
-_KVP_POOL = "/var/lib/hyperv/.kvp_pool_3"
+_HOST_RECORD = re.compile(r"(?:^|\0)PhysicalHostName\0+([\w.-]{1,63})(?:\0|$)", re.ASCII)
+KVP_POOL = "/var/lib/hyperv/.kvp_pool_3"
 # The gate does not judge these, but a person may want them.
 _ALSO_RUN: dict[str, list[tuple[str, ...]]] = {
     "nvidia": [("nvidia-smi", "-q"), ("nvidia-smi", "topo", "-m")],
@@ -39,6 +39,11 @@ _ALSO_RUN: dict[str, list[tuple[str, ...]]] = {
 }
 _ABRIDGED_LINES = 20_000
 _ALSO_READ = ("/proc/mdstat", "/opt/azurehpc/component_versions.txt")
+
+
+def physical_host(records: str) -> str | None:
+    found = _HOST_RECORD.search(records)
+    return found[1] if found else None
 
 
 def _file_for(argv: tuple[str, ...]) -> str:
@@ -107,10 +112,9 @@ def save(
             recorder.outputs[_file_for(argv)] = abridged(text, rules)
     for path in _ALSO_READ:
         recorder.read(path)
-    physical = _HOST_RECORD.search(host.read(_KVP_POOL) or "")
     manifest = {
         "host_name": socket.gethostname(),
-        "physical_host_name": physical[1] if physical else None,
+        "physical_host_name": physical_host(host.read(KVP_POOL) or ""),
         "time": int(time.time()),
         "uptime": recorder.now,
         "findings": [finding.as_dict() for finding in findings],

@@ -21,6 +21,7 @@ from ndforge_components.live import Provider
 from ndforge_components.lustre import Lustre
 from ndforge_components.network import Network
 from ndforge_components.pool import GpuPool
+from ndforge_components.repair_loop import RepairLoop
 from ndforge_components.storage import Storage, container_url
 from ndforge_components.storage_endpoint import StorageEndpoint
 from ndforge_components.vm import Environment, munge_key
@@ -84,6 +85,14 @@ class Cluster(Component):
         }
         if self.lustre:
             variables[payload.LUSTRE_VARIABLE] = self.lustre.source
+        # Roles and DNS take minutes to spread, so they come before the machines that need them.
+        first = self.child(depends_on=storage_ready)
+        self.repair_loop = None
+        if spec.has_repair_loop:
+            self.repair_loop = RepairLoop(
+                name, spec, resource_group=group, subnet_id=subnet_id, opts=first
+            )
+            variables[payload.REPAIR_KEY_VARIABLE] = self.repair_loop.public_key
         shared: dict[str, Any] = {
             "resource_group": group,
             "subnet_id": subnet_id,
@@ -93,11 +102,13 @@ class Cluster(Component):
             "home_share": home_share,
             "munge_key": munge_key(name, self.child()) if spec.runs_slurm else None,
         }
-        # Roles and DNS take minutes to spread, so they come before the machines that need them.
-        self.head = HeadNode(name, spec, **shared, opts=self.child(depends_on=storage_ready))
+        loops_address = self.repair_loop.address if self.repair_loop else None
+        self.head = HeadNode(name, spec, **shared, also_admit=loops_address, opts=first)
         # The nodes bill by the minute, so they wait until there is a way to log in to them.
         last = self.child(depends_on=[*storage_ready, self.head.virtual_machine])
         self.pool = GpuPool(name, spec, **shared, controller=self.head.private_address, opts=last)
+        if self.repair_loop:
+            self.repair_loop.start(self.pool.scale_set, environment or {})
         self.ssh = pulumi.Output.format("ssh {}@{}", spec.admin_username, self.head.address)
         self.register_outputs({"ssh": self.ssh, "scaleSetId": self.pool.scale_set_id})
 

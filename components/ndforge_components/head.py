@@ -18,7 +18,7 @@ from ndforge_components import vm
 from ndforge_components.base import Component, failures, names_for, plain_errors, refuse, warn
 from ndforge_components.guards import once_prepared, read_alone
 from ndforge_components.live import Provider
-from ndforge_components.network import security_group, ssh_rule, static_address
+from ndforge_components.network import private_address, security_group, ssh_rule, static_address
 
 _IMAGE = MarketplaceImage(*catalogue.HPC_IMAGE.split(":"))  # for its azcopy and MPI
 _OS_DISK_GB = 128
@@ -28,7 +28,8 @@ _STATE_DISK_GB = 32
 class HeadNode(Component):
     """It has a public address only when `ssh_from` lists a range on the internet.
 
-    With a `ClusterSpec` and a `munge_key` it runs Slurm's controller.
+    With a `ClusterSpec` and a `munge_key` it runs Slurm's controller. `also_admit` is an address
+    in the network that may use SSH whatever `ssh_from` lists.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class HeadNode(Component):
         home_share: pulumi.Input[str] | None = None,
         munge_key: pulumi.Input[str] | None = None,
         running: Running | None = None,
+        also_admit: pulumi.Input[str] | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         spec = vm.without_cluster_services(spec, munge_key, home_share)
@@ -62,9 +64,10 @@ class HeadNode(Component):
             public = static_address(self, f"{name}-head-ip", f"{head}-ip", resource_group)
         if spec.ssh_from:
             # It is on the interface, so that the listed ranges hold in someone else's subnet too.
-            deny_others = ssh_rule("no-other-ssh", "Deny", 200)
+            rules = [ssh_rule("repair-loop", "Allow", 150, also_admit)] if also_admit else []
+            rules.append(ssh_rule("no-other-ssh", "Deny", 200))
             firewall = security_group(
-                self, f"{name}-head-nsg", f"{head}-nsg", spec, resource_group, deny_others
+                self, f"{name}-head-nsg", f"{head}-nsg", spec, resource_group, *rules
             )
         interface = network.NetworkInterface(
             f"{name}-head-nic",
@@ -82,9 +85,7 @@ class HeadNode(Component):
             **self.child_in(resource_group, protect=True),
         )
         # The interface keeps its address through a rebuild, so the nodes find the new controller.
-        self.private_address = interface.ip_configurations.apply(
-            lambda configurations: (configurations and configurations[0].private_ip_address) or ""
-        )
+        self.private_address = private_address(interface)
         render = partial(payload.for_head, spec, self.names)
         delivery = vm.delivery(render, environment, self.private_address, home_share)
         fixed = guard.fixed_in_head(spec)
@@ -98,7 +99,7 @@ class HeadNode(Component):
             os_profile={
                 "computer_name": head,
                 "admin_username": spec.admin_username,
-                "linux_configuration": vm.key_only_login(spec),
+                "linux_configuration": vm.key_only_login(spec.admin_username, spec.ssh_public_key),
                 "custom_data": vm.custom_data(spec, delivery),
             },
             user_data=delivery.user_data,

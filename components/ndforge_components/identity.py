@@ -30,6 +30,7 @@ class Identity(Component):
         *,
         resource_group: pulumi.Input[str],
         existing_id: pulumi.Input[str] | None = None,
+        azure_name: str | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("Identity", name, spec, opts)
@@ -37,7 +38,7 @@ class Identity(Component):
         if existing_id is None:
             identity = managedidentity.UserAssignedIdentity(
                 f"{name}-identity",
-                resource_name_=self.names.identity,
+                resource_name_=azure_name or self.names.identity,
                 **self.child_in(resource_group),
             )
         else:
@@ -75,16 +76,19 @@ class Identity(Component):
 
 def assign(
     name: str,
-    role: BlobRole,
+    role: BlobRole | pulumi.Input[str],
     scope: pulumi.Input[str],
     principal_id: pulumi.Input[str],
     principal_type: str | None,
     opts: pulumi.ResourceOptions,
+    generation: pulumi.Input[str] = "",
 ) -> "authorization.RoleAssignment":
+    """`generation` tells a resource from the one that it replaces, whose roles went with it."""
+    role_id = role.value if isinstance(role, BlobRole) else role
     scope_id = pulumi.Output.from_input(scope)
     # Azure refuses the same assignment under a second name, so the name follows from it.
-    assignment = pulumi.Output.format("{}|{}|{}", scope_id, principal_id, role.value)
-    subscription = scope_id.apply(lambda text: ResourceId.parse(text).subscription)
+    assignment = pulumi.Output.format("{}|{}|{}{}", scope_id, principal_id, role_id, generation)
+    subscription = scope_id.apply(lambda text: text.split("/")[2])
     return authorization.RoleAssignment(
         name,
         role_assignment_name=assignment.apply(
@@ -96,7 +100,7 @@ def assign(
         role_definition_id=pulumi.Output.format(
             "/subscriptions/{}/providers/Microsoft.Authorization/roleDefinitions/{}",
             subscription,
-            role.value,
+            role_id,
         ),
         opts=opts,
     )

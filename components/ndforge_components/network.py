@@ -1,6 +1,5 @@
 """The virtual network: one private subnet that reaches out through a NAT gateway."""
 
-from collections.abc import Sequence
 from ipaddress import IPv4Network
 
 import pulumi
@@ -14,17 +13,21 @@ _EXEMPTION = {"ndforge-exempt-no-ssh-from-anywhere": "allowSshFromAnywhere is se
 
 
 def ssh_rule(
-    name: str, access: str, priority: int, sources: Sequence[IPv4Network] = ()
+    name: str,
+    access: str,
+    priority: int,
+    sources: tuple[IPv4Network, ...] | pulumi.Input[str] = "*",
 ) -> "network.SecurityRuleArgs":
-    """An inbound rule for port 22. With no sources it matches every address."""
+    """An inbound rule for port 22, from ranges or from one address."""
+    ranges = [str(source) for source in sources] if isinstance(sources, tuple) else None
     return network.SecurityRuleArgs(
         name=name,
         access=access,
         priority=priority,
         direction="Inbound",
         protocol="Tcp",
-        source_address_prefix=None if sources else "*",
-        source_address_prefixes=[str(source) for source in sources] or None,
+        source_address_prefix=None if isinstance(sources, tuple) else sources,
+        source_address_prefixes=ranges,
         source_port_range="*",
         destination_address_prefix="*",
         destination_port_range="22",
@@ -59,6 +62,12 @@ def static_address(
         public_ip_allocation_method="Static",
         # Azure fills this in when the address is attached.
         **owner.child_in(resource_group, ignore_changes=["natGateway"]),
+    )
+
+
+def private_address(interface: "network.NetworkInterface") -> pulumi.Output[str]:
+    return interface.ip_configurations.apply(
+        lambda configurations: (configurations and configurations[0].private_ip_address) or ""
     )
 
 

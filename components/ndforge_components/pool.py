@@ -139,7 +139,7 @@ def _profile(
         "os_profile": {
             "computer_name_prefix": host_prefix,
             "admin_username": spec.admin_username,
-            "linux_configuration": vm.key_only_login(spec),
+            "linux_configuration": vm.key_only_login(spec.admin_username, spec.ssh_public_key),
             "custom_data": vm.custom_data(spec, delivery),
         },
         "user_data": delivery.user_data,

@@ -33,11 +33,11 @@ def identity(identity_id: pulumi.Input[str] | None) -> Any:
     return {"type": kind, "user_assigned_identities": [identity_id]}
 
 
-def key_only_login(spec: HeadSpec | PoolSpec) -> "compute.LinuxConfigurationArgsDict":
-    path = f"/home/{spec.admin_username}/.ssh/authorized_keys"
+def key_only_login(user: str, key: pulumi.Input[str]) -> "compute.LinuxConfigurationArgsDict":
+    path = f"/home/{user}/.ssh/authorized_keys"
     return {
         "disable_password_authentication": True,
-        "ssh": {"public_keys": [{"path": path, "key_data": spec.ssh_public_key}]},
+        "ssh": {"public_keys": [{"path": path, "key_data": key}]},
     }
 
 
@@ -104,7 +104,10 @@ def custom_data(spec: BaseSpec, delivered: Delivery) -> pulumi.Input[str]:
 def script_extension(munge_key: pulumi.Input[str] | None, delivered: Delivery) -> dict[str, Any]:
     """The arguments of the Custom Script extension. A machine can have only one of that type."""
     both = pulumi.Output.all(munge_key, delivered.secrets)
-    script = both.apply(lambda values: extension.script(*values))
+    return custom_script(both.apply(lambda values: extension.script(*values)))
+
+
+def custom_script(script: pulumi.Input[str]) -> dict[str, Any]:
     return {
         "publisher": "Microsoft.Azure.Extensions",
         "type": "CustomScript",

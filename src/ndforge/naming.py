@@ -78,6 +78,10 @@ class Names:
         return f"{self.head}-nic"
 
     @property
+    def repairer(self) -> str:
+        return f"{self.cluster}-repair"
+
+    @property
     def virtual_network(self) -> str:
         return f"{self.cluster}-vnet"
 
@@ -92,9 +96,10 @@ class Names:
     @property
     def removable(self) -> list[str]:
         """All that the components put in the cluster's group, each before whatever it uses."""
+        loop = ("repair", "repair-nic", "repair-nsg", "repair-identity")
         parts = ("nodes", "head", "head-state", "head-nic", "head-ip", "head-nsg", "blob", "file")
         more = ("vnet", "nat", "nat-ip", "nsg", "identity")
         return [
-            *(f"{self.cluster}-{part}" for part in parts + more),
+            *(f"{self.cluster}-{part}" for part in loop + parts + more),
             *map(dns_zone, ("blob", "file")),
         ]

@@ -1,12 +1,16 @@
 """Fakes of control's ports. tests/rigs/cluster runs the real scripts over real sshd and Slurm."""
 
 import hashlib
+from base64 import b64encode
 from dataclasses import dataclass, replace
 from itertools import count
 
 from control.fabric import H100, printed
 from ndforge.arm.machines import Head, Node
 from ndforge.control.activity import ListProcesses, Processes, TrySudo
+from ndforge.control.autorepair import board
+from ndforge.control.autorepair.observation import ReadHost
+from ndforge.control.autorepair.steps import RunGate
 from ndforge.control.fabric import bench, peers, reservation
 from ndforge.control.fabric.rounds import RunRound
 from ndforge.control.holds import Admit
@@ -76,6 +80,10 @@ class FakeMachine:
     snapshot: bytes = b"a snapshot"
     rack: str | None = None
 
+    @property
+    def host(self):
+        return f"HOST-{self.guest.instance_id}-{self.guest.hosts}" if self.guest else ""
+
     def reading(self):
         files = self.manifest.files.items()
         return Reading(
@@ -100,6 +108,7 @@ class FakeShell:
         self.machines, self.in_slurm, self.jobs = {}, {}, []
         self.instead, self.asked = {}, []
         self.heads_failure = NO_ROUTE  # while it does not answer
+        self.posted, self.posted_at = {}, 0  # the repair loop's folder on the head
         self.slow = set()  # the nodes that have half their speed on the fabric
         self.output = self._all_reduce  # what a test of these nodes prints
         self.ran = []  # the nodes of each test run
@@ -178,6 +187,8 @@ class FakeShell:
         match request:
             case Probe():
                 return machine.reading()
+            case ReadHost():
+                return machine.host
             case ListProcesses():
                 return machine.processes
             case TakeSnapshot():
@@ -189,7 +200,7 @@ class FakeShell:
             case RunRound(groups=groups):
                 self.ran += map(list, groups)
                 return [self.output(group) for group in groups]
-            case Admit():
+            case Admit() | RunGate():
                 self.admit(name)
             case Install(manifest):
                 machine.manifest = manifest
@@ -206,6 +217,17 @@ class FakeShell:
                 return dict(self.in_slurm)
             case ListJobs():
                 return list(self.jobs)
+            case board.Read(files):
+                age = int(self.clock.time() - self.posted_at)
+                posted = {n: b64encode(self.posted[n]).decode() for n in files if n in self.posted}
+                rows = [f"ndforge-board {age}", *(f"{n}:{text}" for n, text in posted.items())]
+                try:
+                    return request.parse("\n".join(rows).encode())
+                except ValueError:
+                    return Failure(Cause.UNREADABLE, "its answer cannot be read")
+            case board.Post(files):
+                self.posted |= files
+                self.posted_at = self.clock.time() if board.REPORT in files else self.posted_at
             case reservation.ListRepairReservations():
                 return {}
             case reservation.Reserve():

@@ -10,6 +10,7 @@ from control.interruptions import after_each_cut, is_at_rest, worlds
 from control.test_replace import GOOD, NEW, OLD
 from control.test_resize import FIRST, SECOND, THIRD
 from operate.fakes import pretend
+from operate.looping import looping
 
 
 def succeeds(lab, *arguments, code=0):
@@ -46,6 +47,18 @@ def test_a_resize(tmp_path, arguments, hardware, kept, nodes):
     for lab in after_each_cut(new_world, lambda lab: test_resize.resize(lab, *arguments)):
         assert (lab.names[: len(kept)], test_resize.counts(lab)) == (kept, (nodes,) * 3)
         assert is_at_rest(lab)
+
+
+def test_the_repair_loop_on_its_whole_ladder(tmp_path):
+    @contextlib.contextmanager
+    def broken(folder):
+        with looping(folder) as lab:
+            lab.break_node(OLD)
+            yield lab
+
+    for lab in after_each_cut(worlds(tmp_path, broken, hardwareFor=3), lambda lab: lab.run_loop()):
+        assert (lab.names, lab.tested[-1], is_at_rest(lab)) == ([GOOD, NEW], NEW, True)
+        assert all(lab.actions.count(each) <= 1 for each in ("restart", "redeploy"))
 
 
 def pause(lab):

@@ -33,7 +33,7 @@ def _declared(keys):
     resources = {}
     for each in Deployment().run(lambda: Cluster("cluster", wanted)).declared:
         token = each.urn_type.rpartition("$")[2]
-        if token.startswith("azure-native:") and each.kind != "RoleAssignment":
+        if token.startswith("azure-native:") and not each.kind.startswith("Role"):
             kind = kind_of(token)
             body = {key: value for key, value in each.inputs.items() if key not in kind.path_inputs}
             resources[kind.id_of(each.inputs, SUBSCRIPTION.split("/")[2])] = flatten(body)
@@ -49,7 +49,9 @@ class Deployed:
         self.keys = {"nodes": 2} | keys
         scaffold.write_project(self.root, "lab", config(**self.keys))
         self.stack_file = self.root / "stacks" / "Pulumi.dev.yaml"
-        self.cloud = Cloud(folder / "azure.json", Market(Scenario()), observer)
+        self.cloud = Cloud(folder / "azure.json", Market(Scenario()))
+        if observer:
+            self.cloud.compute.observer = lambda guests: observer(without_the_loop(guests))
         self.hook = contextlib.nullcontext
         self.calls = []
         self.endpoint = stack.enter_context(serving(self.cloud, self._around))
@@ -81,7 +83,7 @@ class Deployed:
                 self.scale_set_id = id_
                 body["sku"]["capacity"] = self.keys["nodes"]
                 self.cloud.put(id_, body)
-            elif self.guests():
+            elif self.cloud.has(id_) and "userData" in body:
                 self.cloud.patch(id_, {"userData": body["userData"]})  # its custom data is fixed
             else:
                 self.cloud.put(id_, body)
@@ -91,7 +93,7 @@ class Deployed:
 
     def guests(self):
         """The head and the nodes, as the rehearsal has them."""
-        return self.cloud.compute.guests()
+        return without_the_loop(self.cloud.compute.guests())
 
     @property
     def environment(self):
@@ -141,6 +143,11 @@ class FileOnlyStack(Stack):
 
     def refresh(self, resource_id):
         self._lab.in_state = self._lab.cloud.get(resource_id)
+
+
+def without_the_loop(guests):
+    """Tests run the repair loop as a process, and boot no machine for it."""
+    return [guest for guest in guests if not guest.name.endswith("-repair")]
 
 
 def _is_machine(resource_id):

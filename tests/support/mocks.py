@@ -14,6 +14,7 @@ from support.builders import SUBSCRIPTION
 
 CLIENT_ID = "11111111-2222-3333-4444-555555555555"
 HEAD_ADDRESS = "10.42.0.4"
+LOOP_ADDRESS = "10.42.0.5"
 ENDPOINT_ADDRESS = "10.42.0.9"
 MUNGE_KEY = "c3ludGhldGlj" * 10
 _IDENTITY = {"clientId": CLIENT_ID, "principalId": CLIENT_ID[::-1]}
@@ -54,7 +55,10 @@ class Deployment(pulumi.runtime.Mocks):
         id_ = args.resource_id or kind_of(args.typ).id_of(args.inputs, SUBSCRIPTION.split("/")[2])
         outputs = {"name": id_.rpartition("/")[2], "ipAddress": "198.51.100.4", **_IDENTITY}
         if args.typ.endswith(":NetworkInterface"):
-            outputs["ipConfigurations"] = [{"privateIPAddress": HEAD_ADDRESS}]
+            address = LOOP_ADDRESS if id_.endswith("-repair-nic") else HEAD_ADDRESS
+            outputs["ipConfigurations"] = [{"privateIPAddress": address}]
+        if args.typ.endswith(":VirtualMachineScaleSet"):
+            outputs["uniqueId"] = CLIENT_ID
         if args.typ.endswith(":AmlFilesystem"):
             outputs["clientInfo"] = {"mgsAddress": "10.42.15.4"}
         if args.typ.endswith(":PrivateEndpoint"):

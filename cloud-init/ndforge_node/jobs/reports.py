@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from ndforge_node.notify import Notifier
+from ndforge_node.notify import Notifier, inert
 
 log = logging.getLogger(__name__)
 
@@ -70,8 +70,6 @@ def relay(notifier: Notifier, blame: Callable[[str], None], address: Path = SOCK
             if news == _BLAME:
                 blame(user)
             else:
-                # Hooks often put it between the quotes of a JSON string.
-                text = " ".join(news.decode(errors="replace").replace('"', "'").split())
-                plain = "".join(it for it in text if it.isprintable() and it != "\\")
+                plain = inert(news.decode(errors="replace"))
                 notifier.send("job", f"{user}'s {plain}", NDFORGE_JOB_USER=user)
             time.sleep(1)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from ndforge_node.setup.machine import Machine
-from ndforge_node.site import HOME, KEYS_DIR, LUSTRE
+from ndforge_node.site import HOME, KEYS_DIR, LUSTRE, REPAIR_USER
 
 _SLURM_ID = 11100
 _MARK = "ndforge user"
 _SUDOERS = "/etc/sudoers.d/ndforge"
+_REPAIR_HOME = f"/var/lib/{REPAIR_USER}"
 # Keys stay on each machine, so that an empty or lost home locks nobody out.
 _SSHD_CONFIG = f"AuthorizedKeysFile {KEYS_DIR}/%u .ssh/authorized_keys\n"
 
@@ -25,6 +26,7 @@ def create(machine: Machine) -> None:
             machine.run("usermod", "--expiredate", "" if name in listed else "1", name)
     rules = (f"{user.name} ALL=(ALL) NOPASSWD:ALL\n" for user in users if user.sudo)
     host.save(_SUDOERS, "".join(rules), 0o440)
+    _admit_the_repair_loop(machine)
     if host.save("/etc/ssh/sshd_config.d/10-ndforge.conf", _SSHD_CONFIG):
         machine.run("systemctl", "try-reload-or-restart", "ssh.service")
 
@@ -42,6 +44,20 @@ def make_homes(machine: Machine) -> None:
         own = f"{LUSTRE}/{user.name}"
         if any(it.path == LUSTRE for it in machine.site.shares) and not machine.host.exists(own):
             machine.run("install", "-d", "-m", "750", "-o", user.name, "-g", user.name, own)
+
+
+def _admit_the_repair_loop(machine: Machine) -> None:
+    """Its home is on this machine, so that it gets in while the shared one hangs."""
+    key, keys = machine.site.repair_key, f"{_REPAIR_HOME}/.ssh/authorized_keys"
+    if not (key or machine.host.exists(keys)):
+        return
+    if not machine.ask("id", "--user", REPAIR_USER):
+        options = ("--system", "--password", "*", "--shell", "/bin/bash")
+        machine.run("useradd", *options, "--home-dir", _REPAIR_HOME, REPAIR_USER)
+    # It goes through the head to the nodes.
+    machine.host.save(keys, key and f"restrict,port-forwarding {key}\n")
+    rule = key and f"{REPAIR_USER} ALL=(ALL) NOPASSWD:ALL\n"
+    machine.host.save(f"{_SUDOERS}-repair", rule, 0o440)
 
 
 def _ensure(machine: Machine, name: str, uid: int, *options: str) -> None:

@@ -17,6 +17,8 @@ from ndforge_node.site import CONTROLLER_PORT
 BOOTING = "ndforge: verdict: the gate has not passed yet"
 HOLD_PREFIX = "ndforge hold: "
 BLAMED, FAILED_TEST = "blamed for a hang", "failed its test"  # two purposes of a hold
+# Reasons of a pending job that free nodes would not start. Python and grep -E read it alike.
+OWN_WAITS = "JobHeld|Dependency|BeginTime|Limit|QOS|Assoc|held"
 _AGENTS_REASON = re.compile(r"ndforge: ([\w,-]+): ")
 # Slurm's own, if a node was away or our prolog failed. 22.05 keeps none from a registration.
 _SLURMS_REASON = re.compile("none|Unknown|Not responding|Node unexpectedly rebooted|Prolog error")
@@ -143,6 +145,10 @@ class SlurmJob:
     def is_launched(self) -> bool:
         return self.state == "RUNNING" and self.reason != "Prolog"
 
+    @property
+    def waits_for_nodes(self) -> bool:
+        return self.state == "PENDING" and not re.search(OWN_WAITS, self.reason)
+
 
 def list_jobs(*, with_comments: bool) -> tuple[str, ...]:
     columns = "%i|%T|%r|%S|%u|%N|" + ("%k" if with_comments else "")
@@ -165,7 +171,11 @@ def one_line(reason: str) -> str:
 def _rows(output: str, columns: int) -> list[list[str]]:
     """The last column is free text, which can run over several lines."""
     rows = ([cell.strip() for cell in line.split("|", columns - 1)] for line in output.splitlines())
-    return [row for row in rows if len(row) == columns and re.fullmatch(r"[\w.+-]+", row[0])]
+    return [
+        row
+        for row in rows
+        if len(row) == columns and re.fullmatch(r"[\w.+-]+(\[[\d,:%.-]+]?)?", row[0])
+    ]
 
 
 class Client:

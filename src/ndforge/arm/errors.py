@@ -6,6 +6,7 @@ from ndforge.errors import NdforgeError
 
 TRY_AGAIN = "check the network and try again"
 RUN_AGAIN = "run the same command again: it picks up where this one stopped"
+THROTTLED = "TooManyRequests"  # each service has its own code for a 429, so all get this one
 
 _ABSENT = ("ResourceNotFound", "ResourceGroupNotFound", "ParentResourceNotFound", "NotFound")
 

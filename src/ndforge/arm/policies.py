@@ -47,9 +47,9 @@ class Deadline:
 class Retry(RetryPolicy[Any, Any]):
     """Retries throttling, server errors and broken replies, and never pauses past the deadline."""
 
-    def __init__(self, deadline: Deadline | None) -> None:
+    def __init__(self, deadline: Deadline | None, *, resends: bool = True) -> None:
         super().__init__()
-        self._deadline = deadline
+        self._deadline, self._resends = deadline, resends
 
     def configure_retries(self, options: dict[str, Any]) -> dict[str, Any]:
         # Our writes are safe to repeat: each sets a value, or acts on machines that it names.
@@ -63,6 +63,8 @@ class Retry(RetryPolicy[Any, Any]):
         return response.http_response.status_code in TRANSIENT_STATUSES
 
     def increment(self, settings: dict[str, Any], response: Any = None, error: Any = None) -> bool:
+        if not self._resends and response.http_request.method in ("PATCH", "POST"):
+            return False
         may_retry = super().increment(settings, response, error)
         asked = None if error else retry_after(response.http_response)
         # The default backoff has no jitter, so regions throttled together would return together.

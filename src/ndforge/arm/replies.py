@@ -7,7 +7,7 @@ from azure.core.exceptions import HttpResponseError
 from azure.core.pipeline.policies import RetryPolicy
 from azure.core.rest import HttpResponse
 
-from ndforge.arm.errors import RUN_AGAIN, TRY_AGAIN, ArmError, TransientError
+from ndforge.arm.errors import RUN_AGAIN, THROTTLED, TRY_AGAIN, ArmError, TransientError
 
 TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
@@ -35,6 +35,7 @@ def refusal(reply: HttpResponse) -> ArmError:
     fix = TRY_AGAIN
     if pause := retry_after(reply):
         fix = f"Azure asks for a pause of {pause:.0f} s: wait, or raise --timeout"
+    code = THROTTLED if reply.status_code == 429 else code
     return TransientError(cause, fix=fix, code=code, azure_message=message)
 
 

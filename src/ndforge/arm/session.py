@@ -32,9 +32,14 @@ decode_object: Decoder = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Session:
-    """Safe to share between threads. With a deadline, no request or pause goes on past it."""
+    """Safe to share between threads. With a deadline, no request or pause goes on past it.
 
-    def __init__(self, login: Login, deadline: Deadline | None = None) -> None:
+    Without `resends`, a change of machines is sent once, as a lost reply may have been a yes.
+    """
+
+    def __init__(
+        self, login: Login, deadline: Deadline | None = None, *, resends: bool = True
+    ) -> None:
         self._url = endpoint()
         self._sign_in = SignIn(login)
         # Two of the SDKs' usual policies are left out: following redirects, which could take the
@@ -43,7 +48,7 @@ class Session:
             RequestIdPolicy(),
             UserAgentPolicy(user_agent="ndforge"),
             _Boundary(self._url),
-            Retry(deadline),
+            Retry(deadline, resends=resends),
             self._sign_in,
             WholeReply(deadline),
         ]

@@ -106,6 +106,8 @@ def judge(steps: Sequence[Step], live: Mapping[str, Live]) -> list[Impact]:
             impacts.append(Impact(Kind.GROWTH, "adds an AKS cluster, whose system nodes bill too"))
         elif step.is_head:
             impacts += _on_head(step, is_off=head_is_off)
+        elif step.is_of_the_repair_loop:
+            impacts += _on_repair_loop(step)
         elif step.is_head_extension:
             impacts += _on_head_extension(step, head, is_off=head_is_off)
         else:
@@ -290,6 +292,19 @@ def _on_head_extension(step: Step, head: Step | None, *, is_off: bool) -> Iterat
     if brings_files and not (head and head.touches(_HEAD_SETTINGS)):
         yield Impact(Kind.SYNC, f"{_NEEDS_SYNC} for the head to get the new agent or secrets")
     yield from _on_other(step, "protectedSettings")
+
+
+def _on_repair_loop(step: Step) -> Iterator[Impact]:
+    """No job and no login depends on any of its parts."""
+    if step.kind == "VirtualMachine" and step.action == "create":
+        words = "adds the repair loop's VM, billed from the start; it repairs nodes without asking"
+        yield Impact(Kind.GROWTH, words)
+    elif step.kind == "VirtualMachine" and step.action in ("delete", "replace"):
+        yield Impact(Kind.OUTAGE, f"{step.action}s the repair loop's VM, and with it its history")
+    elif step.kind == "RoleDefinition" and step.action == "update":
+        yield Impact(Kind.OUTAGE, "changes what the repair loop may do to nodes without asking")
+    elif step.kind.startswith("VirtualMachine") and step.action == "update":
+        yield Impact(Kind.NOTE, "restarts the repair loop, which goes on where it was")
 
 
 def _on_other(step: Step, *judged: str) -> Iterator[Impact]:

@@ -42,6 +42,10 @@ class Step:
     def is_head_extension(self) -> bool:
         return self.kind == "VirtualMachineExtension" and "ndforge:index:HeadNode$" in self.urn
 
+    @property
+    def is_of_the_repair_loop(self) -> bool:
+        return "ndforge:index:RepairLoop$" in self.urn
+
     def values(self, path: str) -> tuple[Any, Any]:
         return dig(self.old, path), dig(self.new, path)
 

@@ -9,7 +9,7 @@ from ndforge.cli.common import JsonOption
 from ndforge.cli.operating import condensed, on_cluster, printable, report
 from ndforge.cli.terminal import table, wants_colour
 from ndforge.control.repairs import readmission
-from ndforge.operate import overview
+from ndforge.operate import overview, repair_status
 from ndforge.operate.overview import Overview, Row
 from ndforge.operate.session import Session
 from ndforge.operate.status import judge
@@ -37,7 +37,8 @@ def status(
     findings = judge(seen)
     if as_json:
         report(findings, as_json, **_document(seen))
-    problems = condensed([each for each in findings if each.status is not Status.PASS])
+    shown = (f for f in findings if f.status is not Status.PASS or f.id == repair_status.ALIVE)
+    problems = condensed(list(shown))
     rows = [_HEADING, *map(_cells, seen.rows)]
     parts = [table(rows), render_text(problems, colour=wants_colour()), _summary(seen)]
     print("\n\n".join(filter(None, parts)))

@@ -36,9 +36,10 @@ if [ -d /sys/class/kfd ]; then pids=$(ls /sys/class/kfd/kfd/proc)
 else pids=$(timeout -s KILL 20 nvidia-smi --query-compute-apps=pid --format=csv,noheader)
 fi || echo gpus-unread
 if grep -qx '[0-9]\\+' <<<"$pids"; then echo gpus-used; fi
-for save in "${NDFORGE_SCRATCH:-/scratch}"/*/job-*/checkpoints/*/; do
-  [ ! -d "$save" ] || printf 'unsent=%q\\n' "${save%/}"
-done
+# A user's umask may hide the saves from other users.
+$(sudo -n true 2>/dev/null && echo sudo -n) bash -c 'for save in "$1"/*/job-*/checkpoints/*/; do
+  [ ! -d "$save" ] || printf "unsent=%q\\n" "${save%/}"
+done' - "${NDFORGE_SCRATCH:-/scratch}"
 """
 
     def parse(self, output: bytes) -> Processes:

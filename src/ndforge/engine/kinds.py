@@ -67,6 +67,9 @@ _KINDS = {
     "FileShare": _in_group(_ACCOUNT + "/fileServices/default/shares/{shareName}"),
     "AmlFilesystem": _in_group("StorageCache/amlFilesystems/{amlFilesystemName}", "location"),
     "UserAssignedIdentity": _in_group("ManagedIdentity/userAssignedIdentities/{resourceName}"),
+    "RoleDefinition": ResourceKind(
+        "{scope}/providers/Microsoft.Authorization/roleDefinitions/{roleDefinitionId}"
+    ),
     "RoleAssignment": ResourceKind(
         "{scope}/providers/Microsoft.Authorization/roleAssignments/{roleAssignmentName}",
         ("principalId",),

@@ -92,24 +92,28 @@ def _entry_point(module: str, function: str) -> dict[str, bytes]:
     return {"__main__.py": program.encode()}
 
 
-def _members(package: Mapping[str, bytes], beside: Mapping[str, bytes]) -> list[tuple[str, bytes]]:
-    return sorted({**beside, **{f"ndforge_node/{n}": text for n, text in package.items()}}.items())
-
-
-def _packed(package: Mapping[str, bytes], beside: Mapping[str, bytes]) -> bytes:
+def packed(members: Mapping[str, bytes]) -> bytes:
     """Names and texts with NULs between them, of which `RUN_BUNDLE` makes the zip file.
 
     A zip file's headers would add 4%, and on this much Python xz is 6% larger than bzip2.
     """
-    members = _members(package, beside)
-    return bz2.compress(b"\0".join(name.encode() + b"\0" + text for name, text in members))
+    parts = (name.encode() + b"\0" + text for name, text in sorted(members.items()))
+    return bz2.compress(b"\0".join(parts))
+
+
+def _members(package: Mapping[str, bytes], beside: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {**beside, **{f"ndforge_node/{name}": text for name, text in package.items()}}
+
+
+def _packed(package: Mapping[str, bytes], beside: Mapping[str, bytes]) -> bytes:
+    return packed(_members(package, beside))
 
 
 def _zip(package: Mapping[str, bytes], beside: Mapping[str, bytes]) -> bytes:
     """It holds no time, owner or file order of this machine."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in _members(package, beside):
+        for name, content in sorted(_members(package, beside).items()):
             member = zipfile.ZipInfo(name)
             member.create_system = 3  # Unix, wherever this runs
             archive.writestr(member, content, zipfile.ZIP_DEFLATED)

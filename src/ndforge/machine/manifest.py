@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass
 
 from ndforge.errors import NdforgeError
 from ndforge_node import install, sync
+from ndforge_node.site import SITE_FILE
 
 FORMAT = 1
 FIRST_BOOT_FILE = "/etc/ndforge/first-boot"
@@ -27,6 +28,10 @@ class Manifest:
     agent: str  # its release
     first_boot: str = ""  # a digest of the settings that only a fresh disk takes
     has_secrets: bool = False  # which the manifest never holds
+
+    @property
+    def has_repair_loop(self) -> bool:
+        return "repair_key" in json.loads(self.files.get(str(SITE_FILE), "{}"))
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, sort_keys=True)

@@ -23,6 +23,7 @@ from ndforge_node.settings import SECRET_SETTINGS_FILE, SETTINGS_FILE
 
 AZURE_LIMIT_BYTES = 65_535
 LUSTRE_VARIABLE = "NDFORGE_LUSTRE"
+REPAIR_KEY_VARIABLE = "NDFORGE_REPAIR_KEY"  # it travels with the variables, and is none
 
 
 class Payload(NamedTuple):
@@ -46,6 +47,11 @@ class Links(NamedTuple):
         """What to mount."""
         return self.variables.get(LUSTRE_VARIABLE, "")
 
+    def site_files(self, spec: SiteSpec, names: Names, *, for_head: bool) -> dict[str, str]:
+        places = self.controller, self.home_share, self.lustre
+        key = self.variables.get(REPAIR_KEY_VARIABLE, "")
+        return site_files.of(spec, names, *places, for_head=for_head, repair_key=key)
+
 
 def for_node(spec: PoolSpec, names: Names, links: Links) -> Payload:
     settings = spec.node_settings
@@ -54,9 +60,7 @@ def for_node(spec: PoolSpec, names: Names, links: Links) -> Payload:
     if secret := {key: text for key, text in hooks.items() if to_camel(key) in spec.secret_keys}:
         secrets[str(SECRET_SETTINGS_FILE)] = store.dumps(secret)
     if isinstance(spec, SiteSpec):
-        files |= site_files.of(
-            spec, names, links.controller, links.home_share, links.lustre, for_head=False
-        )
+        files |= links.site_files(spec, names, for_head=False)
     files[str(SETTINGS_FILE)] = settings.to_json()
     first_boot = first_boot_digest(spec.cloud_init, spec.scratch_path)
     once = {FIRST_BOOT_FILE: first_boot} if first_boot else {}
@@ -76,9 +80,7 @@ def for_head(spec: HeadSpec, names: Names, links: Links) -> Payload:
     once = {}
     if spec.runs_slurm:
         once = slurm_config.first_files(slurm_config.of(spec, names, links.controller))
-    site = site_files.of(
-        spec, names, links.controller, links.home_share, links.lustre, for_head=True
-    )
+    site = links.site_files(spec, names, for_head=True)
     files |= site | updates.FILES
     config = cloud_config.build(files | once, None)
     if site and spec.cloud_init:
@@ -95,6 +97,7 @@ def check(spec: ClusterSpec) -> None:
 def _variables(links: Links, jobs: PoolSpec | None = None) -> tuple[dict[str, str], dict[str, str]]:
     """The files that hold the plain variables, and those that hold the secret ones."""
     variables, hidden = dict(links.variables), set(links.secret_names)
+    variables.pop(REPAIR_KEY_VARIABLE, None)
     if jobs:
         variables = jobs.job_environment | variables | jobs.environment
         if "environment" in jobs.secret_keys:  # Pulumi does not say which of its entries
@@ -109,7 +112,7 @@ def _encoded(
     secrets: Mapping[str, str],
     first_boot: str = "",
 ) -> Payload:
-    custom_data = _gzip(cloud_config.render(config))
+    custom_data = gzipped(cloud_config.render(config))
     if len(custom_data) > AZURE_LIMIT_BYTES:  # it applies before base64
         raise InputError(
             f"custom data is {len(custom_data):,} bytes after compression, "
@@ -117,13 +120,13 @@ def _encoded(
             fix="shorten ndforge:cloudInit by keeping large files in storage; or list fewer keys "
             "in ndforge:users, or ED25519 ones, which are a tenth the size of RSA's",
         )
-    user_data = _gzip(Manifest(files, agent_release(), first_boot, bool(secrets)).to_json())
+    user_data = gzipped(Manifest(files, agent_release(), first_boot, bool(secrets)).to_json())
     return Payload(
         base64.b64encode(custom_data).decode(), base64.b64encode(user_data).decode(), secrets
     )
 
 
-def _gzip(text: str) -> bytes:
+def gzipped(text: str) -> bytes:
     # Not gzip.compress: the OS byte in its header differs between Python versions.
     buffer = io.BytesIO()
     with gzip.GzipFile(fileobj=buffer, mode="wb", mtime=0) as file:

@@ -1,5 +1,7 @@
 """The files that `ndforge-node setup` works from, and those of Slurm and enroot."""
 
+from dataclasses import replace
+
 from ndforge.catalogue import Size
 from ndforge.machine import slurm_config
 from ndforge.naming import Names
@@ -62,13 +64,17 @@ def of(
     lustre: str,
     *,
     for_head: bool,
+    repair_key: str = "",
 ) -> dict[str, str]:
     """By path. A file that starts with #! is made executable."""
     site = spec.site(controller, home_share, lustre, for_head=for_head)
     if site is None:
         return {}
     size, scratch_path = spec.hardware, spec.scratch_path
-    files = {str(SITE_FILE): site.to_json(), "/etc/update-motd.d/99-ndforge": _LOGIN_NOTE}
+    files = {
+        str(SITE_FILE): replace(site, repair_key=repair_key).to_json(),
+        "/etc/update-motd.d/99-ndforge": _LOGIN_NOTE,
+    }
     if site.slurm is None:
         return files
     if site.slurm.gres is None:

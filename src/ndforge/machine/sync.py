@@ -21,7 +21,8 @@ def intended(deployed: Manifest, spec: ClusterSpec, names: Names) -> Manifest:
     sources = {each["path"]: each["source"] for each in site.get("shares", ())}
     home, lustre = sources.get(HOME, ""), sources.get(LUSTRE, "")
     files = {path: text for path, text in deployed.files.items() if path != str(SITE_FILE)}
-    files |= site_files.of(spec, names, controller, home, lustre, for_head=is_head)
+    key = site.get("repair_key", "to be made") if spec.has_repair_loop else ""
+    files |= site_files.of(spec, names, controller, home, lustre, for_head=is_head, repair_key=key)
     if is_head:
         return replace(deployed, files=files, agent=archive.agent_release())
     files[str(SETTINGS_FILE)] = spec.node_settings.to_json()

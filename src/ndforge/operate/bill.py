@@ -29,7 +29,7 @@ class Item:
 
 
 def read(fleet: Fleet, aks: str = "") -> list[Item]:
-    return _on_aks(fleet, aks) if aks else [*_scale_set(fleet), *_head(fleet)]
+    return _on_aks(fleet, aks) if aks else [*_scale_set(fleet), *_head(fleet), *_repairer(fleet)]
 
 
 def describe(items: Sequence[Item], own_rate: float | None) -> str:
@@ -63,6 +63,11 @@ def _head(fleet: Fleet) -> list[Item]:
     live = fleet.find(fleet.head_id)
     head = live and fleet.head()
     return [Item(live, f"the head {head.name}" if head.bills else "")] if live and head else []
+
+
+def _repairer(fleet: Fleet) -> list[Item]:
+    live = fleet.find(fleet.repairer_id)
+    return [Item(live, f"the repair loop's VM {live['name']}")] if live else []
 
 
 def _on_aks(fleet: Fleet, name: str) -> list[Item]:

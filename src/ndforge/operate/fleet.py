@@ -38,8 +38,16 @@ _IN_THE_WAY = ("Conflict", "OperationPreempted", "AnotherOperationInProgress")
 class Fleet:
     """The Azure port's adapter. `control.ports.Azure` says what each method promises."""
 
-    def __init__(self, login: Login, group: str, names: Names, subscription: str = "") -> None:
-        self._azure = Session(login)
+    def __init__(
+        self,
+        login: Login,
+        group: str,
+        names: Names,
+        subscription: str = "",
+        *,
+        resends: bool = True,
+    ) -> None:
+        self._azure = Session(login, resends=resends)
         self.group = group
         self.names = names
         self._login = login
@@ -47,6 +55,7 @@ class Fleet:
         self.group_id = f"/subscriptions/{self.subscription}/resourceGroups/{group}"
         self.scale_set_id = f"{self.group_id}/providers/{ids.SCALE_SET}/{names.scale_set}"
         self.head_id = f"{self.group_id}/providers/{ids.VIRTUAL_MACHINE}/{names.head}"
+        self.repairer_id = f"{self.group_id}/providers/{ids.VIRTUAL_MACHINE}/{names.repairer}"
         self.interface_id = (
             f"{self.group_id}/providers/{ids.NETWORK_INTERFACE}/{names.head_interface}"
         )

@@ -50,6 +50,7 @@ CATEGORIES = {
         for name in sorted({*(row[-1] for row in _BY_FINDING), *_ONLY_BY_NAME, _GENERIC})
     },
 }
+GENERIC = CATEGORIES[_GENERIC]
 
 
 def named(given: str) -> str:
@@ -75,7 +76,7 @@ def category_of(findings: Sequence[Finding]) -> str | None:
     for finding_id, fact, value, name in _BY_FINDING:
         if any(each.id == finding_id and _has(each, fact, value) for each in found):
             return CATEGORIES[name]
-    return CATEGORIES[_GENERIC] if found else None
+    return GENERIC if found else None
 
 
 def _has(finding: Finding, fact: str | None, value: Fact | None) -> bool:

@@ -16,8 +16,6 @@ from ndforge.arm.ids import ResourceId
 from ndforge.arm.machines import Node
 from ndforge.control.cluster import Cluster
 from ndforge.control.repairs import evidence
-from ndforge.diagnose import files
-from ndforge.diagnose.expectations import Expectations
 from ndforge.errors import InputError
 from ndforge.operate import health_categories
 from ndforge_node import store
@@ -41,14 +39,16 @@ class Sighting:
     host: str | None
     findings: Sequence[Finding]
 
-    def category(self) -> str | None:
+    def category(self, *, replays: bool = True) -> str | None:
         """An older agent stored no facts, so they come from judging the raw evidence again."""
         faults = health_categories.faults(self.findings)
-        if not all(each.facts for each in faults):
+        if replays and not all(each.facts for each in faults):
+            from ndforge.diagnose import expectations, files
+
             # A read that hung left gaps, which a replay takes for faults that the node never had.
             stored = {(each.id, each.subject) for each in faults}
             with contextlib.suppress(InputError, OSError), self.file.open("rb") as file:
-                replayed = files.diagnose(file, Expectations()).findings
+                replayed = files.diagnose(file, expectations.Expectations()).findings
                 faults += [each for each in replayed if (each.id, each.subject) in stored]
         return health_categories.category_of(faults)
 
@@ -76,7 +76,9 @@ def prepare(
     category: str | None = None,
     description: str | None = None,
     host: str | None = None,
+    unattended: bool = False,
 ) -> Report:
+    """The repair loop is `unattended`: it has no `diagnose`, and nobody to ask for a category."""
     category = health_categories.named(category) if category is not None else None
     if host is not None and not _HOST_NAME.fullmatch(host):
         raise InputError(
@@ -88,6 +90,8 @@ def prepare(
     history = [each for each in sightings if each]
     present = next((each for each in history if each.file == saved.snapshot), None)
     seen = _on_host(history, host, present) if host else next(iter(history), None)
+    if unattended:
+        category = (seen and seen.category(replays=False)) or health_categories.GENERIC
     category = category or _category(node, seen, history)
     host = host or (seen.host if seen else None)
     if host is None:
@@ -114,11 +118,21 @@ def prepare(
         file.write_text(json.dumps({"properties": properties}, indent=2) + "\n", encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write {file}: {error.strerror}", fix="make room there") from None
-    subscription = ResourceId.parse(node.resource_id).subscription
-    impacts = f"subscriptions/{subscription}/providers/Microsoft.Impact"
-    url = f"{_ENDPOINT}/{impacts}/workloadImpacts/{uuid.uuid4()}"
     findings = [saved.finding, _judge_host(node, host, seen, present)]
-    return Report(file, url, category, host, findings)
+    return Report(file, _new_url(node.resource_id), category, host, findings)
+
+
+def stored_in(file: Path) -> Report:
+    properties = json.loads(file.read_bytes())["properties"]
+    url, about = _new_url(properties["impactedResourceId"]), properties["additionalProperties"]
+    return Report(file, url, properties["impactCategory"], about["PhysicalHostName"], [])
+
+
+def _new_url(resource_id: str) -> str:
+    impacts = (
+        f"subscriptions/{ResourceId.parse(resource_id).subscription}/providers/Microsoft.Impact"
+    )
+    return f"{_ENDPOINT}/{impacts}/workloadImpacts/{uuid.uuid4()}"
 
 
 def consequences(report: Report, node: Node) -> list[str]:

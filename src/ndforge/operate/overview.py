@@ -7,9 +7,11 @@ from enum import Enum
 
 from ndforge.arm.machines import Node
 from ndforge.control import staleness
+from ndforge.control.autorepair import board
+from ndforge.control.autorepair.board import Board
 from ndforge.control.cluster import Cluster
 from ndforge.control.inventory import Inventory
-from ndforge.control.ports import UnreachableError
+from ndforge.control.ports import Failure, UnreachableError
 from ndforge.control.probe import Reading, probe
 from ndforge.control.staleness import Manifests
 from ndforge.errors import NdforgeError
@@ -94,6 +96,7 @@ class Overview:
     manifest_error: NdforgeError | None
     is_deployed_as_configured: bool
     spec: ClusterSpec | None
+    repair_loop: Board | Failure | None = None  # None if there is no loop
 
     @property
     def usable_nodes(self) -> int:
@@ -134,7 +137,16 @@ def gather(cluster: Cluster, spec: ClusterSpec | None) -> Overview:
         is_deployed_as_configured=wanted == deployed
         and not (spec and staleness.disk_differs(spec, inventory)),
         spec=spec,
+        repair_loop=_repair_loop(cluster, deployed.head, head),
     )
+
+
+def _repair_loop(
+    cluster: Cluster, manifest: Manifest | None, head: Reading | None
+) -> Board | Failure | None:
+    if not (manifest and manifest.has_repair_loop and head):
+        return None
+    return head.failure or cluster.ask(cluster.head(), board.Read([board.ORDERS, board.REPORT]))
 
 
 def _needs_sync(reading: Reading | None, manifest: Manifest | None) -> list[str] | None:

@@ -9,6 +9,7 @@ from ndforge.control.inventory import Inventory
 from ndforge.control.ports import Cause
 from ndforge.control.probe import Reading
 from ndforge.errors import NdforgeError
+from ndforge.operate import repair_status
 from ndforge.operate.overview import Overview, Row, SlurmView
 from ndforge.placement import CLUSTER_TAG
 from ndforge.words import counted
@@ -22,7 +23,8 @@ _REPAIRS = {Action.RESET: "reboot", Action.REBOOT: "reboot", Action.REPLACE: "re
 def judge(overview: Overview) -> list[Finding]:
     # A fix says NODE where many nodes may get the same finding, so that it is printed only once.
     per_node = [finding for row in overview.rows for finding in _judge_node(row)]
-    return [*per_node, *_judge_head(overview), *_judge_cluster(overview)]
+    loop = repair_status.judge(overview.repair_loop) if overview.repair_loop else ()
+    return [*per_node, *_judge_head(overview), *_judge_cluster(overview), *loop]
 
 
 def _judge_node(row: Row) -> Iterator[Finding]:

@@ -30,12 +30,12 @@ def _head_that_fits(plan: CapacityPlan, facts: RegionFacts) -> str | None:
     """Another size for the head node, if the head node is the only obstacle."""
     if plan.head is None or isinstance(facts.offers, ArmError):
         return None
-    without = worst(_judge(CapacityPlan(plan.nodes), facts))
+    without = worst(_judge(replace(plan, head=None), facts))
     if without is Status.FAIL:
         return None
     for size in head_sizes.alternatives(plan.head.wanted.size, facts.offers):
         head = replace(plan.head, wanted=Vms(size), image_architecture="x64")
-        if worst(_judge(CapacityPlan(plan.nodes, head), facts)) is without:
+        if worst(_judge(replace(plan, head=head), facts)) is without:
             return size
     return None
 

@@ -8,6 +8,7 @@ from ndforge.preflight import head_sizes
 
 NODES = "GPU nodes"
 HEAD = "head node"
+REPAIRER = "repair loop's VM"
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,15 @@ class VmGroup:
 class CapacityPlan:
     nodes: VmGroup
     head: VmGroup | None = None
-    others: tuple[VmGroup, ...] = ()  # further scale sets
+    others: tuple[VmGroup, ...] = ()  # further scale sets, or the repair loop's VM
 
     def holding(self, nodes: int) -> "CapacityPlan":
         """A cluster that holds some nodes already is taken to hold its head node too."""
         if not nodes:
             return self
         head = self.head and replace(self.head, held=self.head.wanted)
-        return CapacityPlan(replace(self.nodes, held=replace(self.nodes.wanted, count=nodes)), head)
+        held = replace(self.nodes, held=replace(self.nodes.wanted, count=nodes))
+        return replace(self, nodes=held, head=head)
 
     def concerns(self, size: str) -> bool:
         """Whether the plan needs the facts about a size. A region lists over a thousand."""

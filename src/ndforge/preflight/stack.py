@@ -16,8 +16,8 @@ from ndforge.changes import guard, loss
 from ndforge.preflight import images, lustre, network, notes
 from ndforge.preflight.gather import Question, gather
 from ndforge.preflight.judge import judge, unread
-from ndforge.preflight.plan import HEAD, NODES, CapacityPlan, VmGroup, Vms
-from ndforge.preflight.rights import check_rights
+from ndforge.preflight.plan import HEAD, NODES, REPAIRER, CapacityPlan, VmGroup, Vms
+from ndforge.preflight.rights import check_rights, check_rights_for_the_loop
 from ndforge.spec import ClusterSpec
 from ndforge_node.findings import Finding, Status
 
@@ -34,6 +34,7 @@ class Running:
     network: Properties | None = None
     nodes: Sequence[Node] | None = None  # None if they were not listed
     lustre: Properties | None = None  # read only if the spec wants one
+    repairer: Properties | None = None  # likewise
 
 
 def read_running(spec: ClusterSpec, names: naming.Names, read: Reader) -> Running:
@@ -43,6 +44,9 @@ def read_running(spec: ClusterSpec, names: naming.Names, read: Reader) -> Runnin
     found = Running(scale_set, head)
     if spec.lustre_tib:
         found = replace(found, lustre=read(ResourceId.own(group, ids.LUSTRE, names.lustre)))
+    if spec.has_repair_loop:
+        repairer = ResourceId.own(group, ids.VIRTUAL_MACHINE, names.repairer)
+        found = replace(found, repairer=read(repairer))
     if spec.subnet_id or not (scale_set or head or found.lustre):
         return found
     own_network = ResourceId.own(group, ids.VIRTUAL_NETWORK, names.virtual_network)
@@ -75,6 +79,8 @@ def plan_for(spec: ClusterSpec, running: Running) -> CapacityPlan:
         held_nodes = Vms(dig(scale_set, "sku.name"), loss.capacity(scale_set), spot)
     if head:
         held_head = Vms(dig(head, "hardwareProfile.vmSize"))
+    repairer = running.repairer and Vms(dig(running.repairer, "hardwareProfile.vmSize"))
+    loop = VmGroup(REPAIRER, Vms(spec.repair_size), repairer or None, image_architecture="x64")
     return CapacityPlan(
         nodes=VmGroup(
             NODES,
@@ -91,6 +97,7 @@ def plan_for(spec: ClusterSpec, running: Running) -> CapacityPlan:
             image_architecture="x64",
             rebuilds=bool(guard.changes(guard.fixed_in_head(spec), head)),
         ),
+        others=(loop,) if spec.has_repair_loop else (),
     )
 
 
@@ -142,6 +149,8 @@ def _judge_what_it_builds_on(
     # The head is created after the roles, so once it runs they are assigned.
     if spec.assigns_roles and not running.head:
         yield check_rights(spec, names, azure)
+    if spec.has_repair_loop and not running.repairer:
+        yield check_rights_for_the_loop(spec, names, azure)
     if spec.lustre_tib and not running.lustre:
         yield from lustre.judge_new(spec, running.network, azure)
     try:

@@ -95,8 +95,8 @@ def check_put(new: Properties, resources: Resources, market: Market) -> None:
     pattern, code = _NAME_RULES.get(new["type"], _OTHER_NAMES)
     if not re.fullmatch(pattern, new["name"]):
         raise RefusalError(400, code, f"{new['name']} is not a valid name for a {new['type']}.")
-    if new["type"].endswith("/roleAssignments") and not market.scenario.may_assign_roles:
-        raise RefusalError(403, "AuthorizationFailed", "The client may not write role assignments.")
+    if new["type"].startswith("Microsoft.Authorization/") and not market.scenario.may_assign_roles:
+        raise RefusalError(403, "AuthorizationFailed", f"The client may not write {new['type']}.")
     for target in references(dict(new)):
         if target not in resources and not f"{target}/".startswith(f"{key}/"):
             message = f"Resource {target} referenced by resource {new['id']} was not found."

@@ -3,10 +3,10 @@
 from ipaddress import IPv4Network
 from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 from pydantic.alias_generators import to_camel
 
-from ndforge import addresses
+from ndforge import addresses, values
 from ndforge.arm import ids
 from ndforge.catalogue import managed_lustre
 from ndforge.spec.fields import (
@@ -21,6 +21,7 @@ from ndforge.spec.fields import (
 from ndforge.spec.models import HeadSpec, NetworkSpec, StorageSpec
 from ndforge.spec.on_change import (
     CANNOT_MOVE,
+    CHANGES_THE_LOOP,
     NEEDS_SYNC,
     NOTHING,
     REPLACES_PARTS,
@@ -30,6 +31,12 @@ from ndforge.spec.on_change import (
 from ndforge.spec.site import SiteSpec
 
 _DnsZoneId = Annotated[str, id_of(ids.PRIVATE_DNS_ZONE)]
+
+
+def _repair_mode(given: object) -> str:
+    # YAML readers turn a bare `off` into false.
+    mode = str(given).strip().lower()
+    return "off" if mode in ("false", "no", "none") else mode
 
 
 class ClusterSpec(SiteSpec, HeadSpec, NetworkSpec, StorageSpec):
@@ -56,6 +63,16 @@ class ClusterSpec(SiteSpec, HeadSpec, NetworkSpec, StorageSpec):
     lustre_subnet_id: Annotated[Annotated[str, id_of(ids.SUBNET)] | None, CANNOT_MOVE] = None
     lustre_zone: Annotated[Zone, NOTHING] = "1"
 
+    auto_repair: Annotated[
+        Literal["off", "reboot", "replace"],
+        BeforeValidator(_repair_mode),
+        CHANGES_THE_LOOP,
+        OnChange(Effect.NEEDS_SYNC, when="when it is turned on or off"),
+    ] = "off"
+    repair_size: Annotated[str, BeforeValidator(values.head_size), CHANGES_THE_LOOP] = (
+        "Standard_D2s_v5"
+    )
+
     usd_per_node_hour: Annotated[Price | None, NOTHING] = None
     assign_roles: Annotated[bool | None, REPLACES_PARTS] = None
     data_access: Annotated[Literal["read", "write"], ANY_CASE, REPLACES_PARTS] = "read"
@@ -66,6 +83,10 @@ class ClusterSpec(SiteSpec, HeadSpec, NetworkSpec, StorageSpec):
         if self.assign_roles is not None:
             return self.assign_roles
         return not (self.identity_id or self.storage_account_id)
+
+    @property
+    def has_repair_loop(self) -> bool:
+        return self.auto_repair != "off"
 
     @property
     def lustre_zones(self) -> list[str]:
@@ -80,8 +101,10 @@ class ClusterSpec(SiteSpec, HeadSpec, NetworkSpec, StorageSpec):
 
     @property
     def addresses_needed(self) -> int:
-        """One each for the nodes, the head and the private endpoints of our storage and home."""
-        return self.nodes + 1 + (not self.storage_account_id) + self.has_home_share
+        """One each for the machines, and for the private endpoints of our storage and home."""
+        # A replacement has the new node beside the old one.
+        for_repairs = self.has_repair_loop + (self.auto_repair == "replace")
+        return self.nodes + 1 + for_repairs + (not self.storage_account_id) + self.has_home_share
 
     @property
     def dns_zones_to_create(self) -> list[str]:
@@ -137,6 +160,16 @@ class ClusterSpec(SiteSpec, HeadSpec, NetworkSpec, StorageSpec):
             raise ConflictError(
                 "file_dns_zone_id", "the home is not on Azure Files", fix="remove fileDnsZoneId"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _the_loop_can_work(self) -> Self:
+        if self.has_repair_loop and not self.runs_slurm:
+            cause = "without Slurm nothing keeps work off a node while it is repaired"
+            raise ConflictError("auto_repair", cause, fix="remove autoRepair, or use Slurm")
+        if self.has_repair_loop and self.assign_roles is False:
+            cause = "the repair loop needs roles of its own, and assignRoles forbids them"
+            raise ConflictError("auto_repair", cause, fix="remove autoRepair or assignRoles")
         return self
 
     @model_validator(mode="after")

@@ -34,6 +34,7 @@ class Effect(Enum):
     RESTARTS_HEAD = "restarts the head"
     NEEDS_REIMAGE = "needs a reimage"
     NEEDS_SYNC = "needs a sync"
+    CHANGES_THE_LOOP = "adds, restarts or removes the repair loop"
     REPLACES_PARTS = "replaces roles or DNS records"
     CHANGES_ACCESS = "changes who may connect"
     IN_PLACE = "in place"
@@ -58,6 +59,7 @@ NOTHING = OnChange(Effect.NOTHING)
 IN_TAGS = OnChange(Effect.IN_PLACE, ANY_RESOURCE, "tags")
 CANNOT_MOVE = OnChange(Effect.CANNOT_MOVE)
 REPLACES_PARTS = OnChange(Effect.REPLACES_PARTS)
+CHANGES_THE_LOOP = OnChange(Effect.CHANGES_THE_LOOP)
 NEW_POOL = OnChange(Effect.NEW_POOL)
 NEEDS_SYNC = OnChange(Effect.NEEDS_SYNC)
 # Only a node's first boot reads such a key, and the manifest holds one digest of them all.

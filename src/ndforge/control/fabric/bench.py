@@ -82,13 +82,14 @@ def bench_of(
     *,
     seconds: int = SECONDS_A_RUN,
     held: Mapping[str, str] | None = None,
+    gives_way: bool = False,
 ) -> Iterator[Bench]:
     """Reserve the nodes, except any that a job takes first. `held` has each drain's reason."""
     if cluster.slurm is None:
         with Mpirun(cluster, nodes) as launcher:
             yield Bench(cluster, launcher, nodes, seconds, folder)
         return
-    with contextlib.closing(Reservation(cluster, held or {})) as reservation:
+    with contextlib.closing(Reservation(cluster, held or {}, gives_way=gives_way)) as reservation:
         cluster.slurm.ask(Reserve(reservation.name, [node.name for node in nodes]))
         taken = cluster.slurm.jobs_by_node()
         free = [node for node in nodes if node.name not in taken]

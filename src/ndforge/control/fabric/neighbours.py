@@ -21,12 +21,17 @@ _SPARE_NEIGHBOURS = 2  # a pair that shows how fast good nodes are
 
 
 def against_neighbours(
-    cluster: Cluster, nodes: Sequence[Node], *, baseline: Baseline | None = None
+    cluster: Cluster,
+    nodes: Sequence[Node],
+    *,
+    baseline: Baseline | None = None,
+    gives_way: bool = False,
 ) -> list[Finding]:
     """Test the nodes, and return at least one finding for each, with its name as the subject.
 
     The nodes have passed their gate. Under Slurm they take no user's job meanwhile, and a drained
     one stays drained for the same reason. `baseline` is used whatever its image and driver.
+    With `gives_way`, any job that waits for nodes ends the test with an UnreachableError.
     """
     given = [node.name for node in nodes]
     if cluster.slurm:
@@ -45,7 +50,7 @@ def against_neighbours(
     everyone = _line_up(cluster, subjects, [node for node in others if node.name not in out])
     key = key_of(cluster.inventory.size, subjects, readings)
     stored = baseline or Baselines(cluster.baselines_folder).find(key)
-    return [*findings, *_test(cluster, subjects, everyone, stored, baseline is not None)]
+    return [*findings, *_test(cluster, subjects, everyone, stored, bool(baseline), gives_way)]
 
 
 def _test(
@@ -54,10 +59,11 @@ def _test(
     everyone: Sequence[Node],
     baseline: Baseline | None,
     is_upgrade: bool,
+    gives_way: bool,
 ) -> Iterator[Finding]:
     size, names = cluster.inventory.size, [node.name for node in subjects]
     held = {it.name: it.reason.text for it in cluster.in_slurm(subjects).values() if it.is_drained}
-    with bench_of(cluster, everyone, new_folder(cluster), held=held) as bench:
+    with bench_of(cluster, everyone, new_folder(cluster), held=held, gives_way=gives_way) as bench:
         ready = [node.name for node in bench.nodes]
         trial = Trial(size, bench.measure, baseline)
         results = trial.up_to_pairs(ready, names) if set(ready) & set(names) else []

@@ -19,6 +19,7 @@ from ndforge.control.fabric.rounds import RunRound, Task
 from ndforge.control.fabric.stages import Group
 from ndforge.control.ports import Order, Request, UnreachableError
 from ndforge.control.slurm import Slurm
+from ndforge_node.slurm.client import OWN_WAITS
 
 _FOR_IDLE_NODES, _FOR_DRAINED_NODES = "ndforge-verify-", "ndforge-repair-"
 # A reservation ends this long after a round. PURGE_COMP would leave the nodes marked as reserved.
@@ -44,6 +45,17 @@ launch() {{
   }}
 }}
 """
+# The outer subshell keeps the round's `wait` from waiting for it. It ends with the round's folder.
+_GIVE_WAY = """\
+( while [ -d "$work" ]; do
+    if squeue --noheader --states=PENDING --format='%r %v' | grep -qvE '{own_waits}| {name}$'; then
+      touch "$work/displaced"
+      scancel --quiet --reservation={name}
+    fi
+    sleep 1
+  done </dev/null >/dev/null 2>&1 & )
+"""
+_UNLESS_DISPLACED = '[ ! -e "$work/displaced" ] || { echo "a job needs the nodes" >&2; exit 1; }'
 _SET_HELD = """\
 declare -A reasons=({reasons})
 set_held() {{
@@ -122,11 +134,14 @@ def _define_set_held(held: Mapping[str, str]) -> str:
 
 
 class Reservation:
-    """`held` gives the reason of each node that is drained, and is to stay so."""
+    """`held` gives the reason of each node that is drained, and is to stay so.
 
-    def __init__(self, cluster: Cluster, held: Mapping[str, str]) -> None:
+    With `gives_way`, a job that waits for nodes ends the round, which raises UnreachableError.
+    """
+
+    def __init__(self, cluster: Cluster, held: Mapping[str, str], *, gives_way: bool) -> None:
         self.name = (_FOR_DRAINED_NODES if held else _FOR_IDLE_NODES) + secrets.token_hex(4)
-        self._cluster, self._held = cluster, held
+        self._cluster, self._held, self._gives_way = cluster, held, gives_way
 
     def run(self, task: Task, groups: Sequence[Group]) -> list[str]:
         minutes = math.ceil(task.patience / 60)
@@ -141,7 +156,11 @@ class Reservation:
         )
         extend, shorten = self._end_in(minutes + _IDLE_MINUTES), self._end_in(_IDLE_MINUTES)
         script = f"{extend} || exit\n{_define_set_held(self._held)}{launch}"
-        request = RunRound(task, groups, script, afterwards=shorten)
+        afterwards = shorten
+        if self._gives_way:
+            script += _GIVE_WAY.format(name=self.name, own_waits=OWN_WAITS)
+            afterwards += f"\n{_UNLESS_DISPLACED}"
+        request = RunRound(task, groups, script, afterwards)
         return rounds.run(self._cluster, self._cluster.head(), request)
 
     def close(self) -> None:

@@ -53,6 +53,12 @@ def plan(cluster: Cluster, repair: Repair, nodes: Sequence[Node], when_busy: Whe
 def carry_out(
     cluster: Cluster, repair: Repair, nodes: Sequence[Node], when_busy: WhenBusy
 ) -> list[Finding]:
+    begin(cluster, repair, nodes, when_busy)
+    return readmission.readmit(cluster, nodes, REPAIRS)
+
+
+def begin(cluster: Cluster, repair: Repair, nodes: Sequence[Node], when_busy: WhenBusy) -> None:
+    """All that comes before the test. The nodes stay held."""
     activity.vacate(cluster, nodes, repair.name, when_busy)
     evidence.save_and_announce(cluster, nodes)
     if repair is REIMAGE:
@@ -67,4 +73,3 @@ def carry_out(
     finally:
         if repair is REIMAGE:
             cluster.shell.forget(nodes)
-    return readmission.readmit(cluster, nodes, REPAIRS)

@@ -4,6 +4,7 @@ Neither keeps a record. Each acts on the power states that Azure lists and on th
 lists, so one that was cut off is finished by running it again.
 """
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from ndforge.arm.errors import ArmError
@@ -32,6 +33,7 @@ _HEAD_BOOT_SECONDS = 300
 _WHILE_BOOTING = (Cause.NOT_UP_YET, Cause.SCRIPT_FAILED)  # sinfo fails until slurmctld is up
 _BILLS_BY_TYPE = {
     "microsoft.compute/disks": "this disk bills for its size",
+    "microsoft.compute/virtualmachines": "the repair loop's VM bills by the hour",
     "microsoft.network/publicipaddresses": "this public address bills by the hour",
     "microsoft.network/natgateways": "this NAT gateway bills by the hour",
     "microsoft.network/privateendpoints": "this private endpoint bills by the hour",
@@ -48,6 +50,7 @@ def pause(cluster: Cluster, agree: Agree, when_busy: WhenBusy, *, with_head: boo
         work = activity.check(cluster, nodes, when_busy, strict=True) if nodes else []
         _check_head(cluster, head, "force" if when_busy == "wait" else when_busy)
         agree([*_plan(nodes, head), *work])
+    _keep_off(cluster)
     if nodes:
         activity.vacate(cluster, nodes, PURPOSE, when_busy, strict=True)
         cluster.say(f"Deallocating {listed(nodes)}")
@@ -93,6 +96,14 @@ def resume(cluster: Cluster, configured_nodes: int | None) -> list[Finding]:
         fix = "run `ndforge resume` again once `ndforge status` reaches the head"
         findings.append(Finding("not-checked", Status.UNKNOWN, cluster.names.cluster, message, fix))
     return findings
+
+
+def _keep_off(cluster: Cluster) -> None:
+    """Hold the nodes that are off already, or the repair loop would start them."""
+    if off := [node for node in cluster.inventory.nodes if not node.bills]:
+        with contextlib.suppress(UnreachableError):  # then the loop does nothing either
+            holds.hold(cluster, off, PURPOSE, overwrite=False)
+            holds.hold(cluster, holds.held_for(cluster, off, "start", "redeploy"), PURPOSE)
 
 
 def _is_allocated(machine: Machine) -> bool:
@@ -190,7 +201,7 @@ def _still_bills(inventory: Inventory, contents: Iterable[Properties]) -> Iterat
     for each in contents:
         words = _BILLS_BY_TYPE.get(each["type"].lower())
         is_ours = dig(each, "tags") and each["tags"].get(CLUSTER_TAG) == cluster
-        if words and is_ours and not (head and each["name"] == head.disk):
+        if words and is_ours and not (head and each["name"] in (head.name, head.disk)):
             yield _bills(each["name"], words)
     yield _bills("storage", "checkpoints and data bill for what is stored")
     if inventory.tags.get("ndforge-home") == AZURE_FILES:

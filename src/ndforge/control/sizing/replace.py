@@ -25,8 +25,10 @@ from ndforge.words import counted, listed
 from ndforge_node.findings import Finding, Status
 
 OPERATION = "replace"
+NEW = "new, and not tested yet"  # the purpose of a hold
+Keep = Literal["old", "new"] | None
 
-_OLD, _NEW = "being replaced", "new, and not tested yet"
+_OLD = "being replaced"
 _VM_ID_LENGTH = 8  # enough to tell a VM from a later one with the same instance id
 
 
@@ -37,7 +39,7 @@ class ReplaceOptions:
     when_busy: WhenBusy = "refuse"
     preflight: capacity.PreflightMode = "enforce"
     usd_per_node_hour: float | None = None  # in place of the list price
-    keep: Literal["old", "new"] | None = None  # settles a replacement that has no verdict
+    keep: Keep = None  # settles a replacement that has no verdict
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def replace(cluster: Cluster, options: ReplaceOptions, agree: Agree) -> list[Fin
     else:
         if missing := swap.missing(cluster):
             cluster.say(f"Asking Azure for {counted(missing)}")
-            refusal = capacity.add(cluster, missing, hold=_NEW)
+            refusal = capacity.add(cluster, missing, hold=NEW)
         swap, findings = _test(cluster, swap)
     is_short = bool(swap.missing(cluster)) and not options.keep
     if swap.old(cluster):  # else a bad node is still better than none, as a repair may mend it
@@ -109,6 +111,12 @@ def replace(cluster: Cluster, options: ReplaceOptions, agree: Agree) -> list[Fin
     if not (swap.old(cluster) and swap.unproven(cluster)):
         cluster.journal.close(OPERATION)
     return findings
+
+
+def is_of(entry: JournalEntry, vm_id: str) -> bool:
+    """Whether it is the note of a replacement of this one VM."""
+    marks = entry.facts.get("marks", {}) if entry.operation == OPERATION else {}
+    return list(marks.values()) == [vm_id[:_VM_ID_LENGTH]]
 
 
 def _begin(cluster: Cluster, options: ReplaceOptions, agree: Agree) -> _Swap:
@@ -150,7 +158,7 @@ def _take_over(cluster: Cluster, options: ReplaceOptions, agree: Agree) -> _Swap
     if any(node.instance_id not in swap.marks for node in named):
         cluster.refuse_while(OPERATION)
     with contextlib.suppress(UnreachableError):  # at once, as they may be about to join
-        holds.hold(cluster, swap.unproven(cluster), _NEW, overwrite=False)
+        holds.hold(cluster, swap.unproven(cluster), NEW, overwrite=False)
     capacity.await_changes(cluster, swap.new(cluster))
     going = swap.old(cluster)
     if options.keep == "old":
@@ -189,7 +197,7 @@ def _test(cluster: Cluster, swap: _Swap) -> tuple[_Swap, list[Finding]]:
     unproven = swap.unproven(cluster)
     if not unproven:
         return swap, []
-    findings = readmit(cluster, unproven, [_NEW])
+    findings = readmit(cluster, unproven, [NEW])
     findings += [capacity.added(n, "") for n in unproven if n.provisioning == "failed"]
     return _accept(cluster, swap, passing(unproven, findings)), findings
 
