@@ -248,6 +248,15 @@ def test_it_can_be_held_back(change, said):
     assert table.run() == ["reboot n1"]
 
 
+def test_a_history_of_format_1_opens():
+    stored = b"""{"format": 1, "content": {"breaker": "3 nodes failed", "repairs": [[7.0, "vm1"]],
+      "cases": {"vm1": {"name": "n1", "since": 5.0, "rung": 2}}, "faults": {"HOST": [5.0]},
+      "replacing": ["vm1", "n1"], "log": [{"time": 5.0, "subject": "n1", "message": "bad"}]}}"""
+    history = board.decoded(stored, History)
+    assert (history.cases["vm1"].rung, history.repairs) == (2, [(7, "vm1")])
+    assert (history.breaker, history.faults) == ("3 nodes failed", {"HOST": [5]})
+
+
 def test_the_rehearsed_night_shows_the_whole_ladder_and_the_breaker():
     done = ndforge("rehearse", "--night")
     told = iter(done.out.splitlines())

@@ -31,6 +31,17 @@ def test_growing_updates_in_place_within_the_quota_for_the_increase(deployed):
     assert "The cluster now needs `ndforge node sync`" in deployment
 
 
+def test_the_repair_loop_comes_and_goes_and_no_other_machine_is_touched(deployed):
+    before, machines = deployed.azure().keys(), deployed.stand_in_state["machines"]
+    deployed.configure(autoRepair="replace")
+    output = deployed.rehearse("ndforge up --yes")
+    assert "- adds the repair loop's VM" in output
+    assert "needs `ndforge node sync`" in output
+    deployed.configure(autoRepair=False)  # as YAML reads a bare `off`
+    deployed.pulumi_up()
+    assert (deployed.azure().keys(), deployed.stand_in_state["machines"]) == (before, machines)
+
+
 def test_a_shrink_is_refused_until_the_config_allows_it(deployed):
     deployed.configure(nodes=1)
     refusal = deployed.pulumi_up("", ok=False)

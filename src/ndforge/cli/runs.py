@@ -41,7 +41,9 @@ def deploy(claim: Claim, reporter: Reporter, options: RunOptions) -> dict[str, A
     # A consent lifts the protection for one rebuild, and the state would keep it lifted.
     machines = (s for s in reporter.events if s.type in (SCALE_SET, VIRTUAL_MACHINE) and s.new)
     if unprotected := [
-        s.urn for s in machines if is_in({"urn": s.urn}) and not (s.new and s.new.protect)
+        s.urn
+        for s in machines
+        if is_in({"urn": s.urn}, "HeadNode", "GpuPool") and not (s.new and s.new.protect)
     ]:
         claim.stack.protect(unprotected)
     return outputs

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ndforge import catalogue
 from ndforge.preflight.facts import Offer, Quota, fold
 from ndforge.preflight.offers import as_warning
-from ndforge.preflight.plan import NODES, CapacityPlan, Vms
+from ndforge.preflight.plan import NODES, REPAIRER, CapacityPlan, Vms
 from ndforge_node.findings import Finding, Status
 
 REGIONAL = "cores"
@@ -73,7 +73,7 @@ def demands(plan: CapacityPlan, offers: Mapping[str, Offer]) -> list[Demand]:
         for row, amount in ((group.held and draws(group.held, offers)) or {}).items():
             if fold(row) in rows:
                 rows[fold(row)].held += amount
-    sets = [plan.nodes, *plan.others]
+    sets = [group for group in (plan.nodes, *plan.others) if group.label != REPAIRER]
     held = sum(group.held is not None for group in sets)
     return [*rows.values(), Demand(SCALE_SETS, len(sets), held, [group.label for group in sets])]
 

@@ -9,12 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-RELEASE = "trixie"
+RELEASE, PYTHON = "trixie", "3.13"
+WHEELS = Path(__file__).parents[3] / "src/ndforge/machine/repair-requirements.txt"
 PACKAGES = (
     *("systemd", "systemd-sysv", "udev", "dbus", "kmod", "iproute2", "python3", "cloud-init"),
     *("mdadm", "xfsprogs", "e2fsprogs", "linux-image-cloud-amd64", "tiny-initramfs"),
     *("slurmctld", "slurmd", "slurm-client", "munge", "nfs-kernel-server", "openssh-server"),
-    *("curl", "sudo"),
+    *("curl", "sudo", "python3-pip"),
 )
 # Only the cluster's boots need these, and they start them.
 DISABLED = ("slurm*", "munge*", "nfs*", "rpcbind*", "ssh*")
@@ -33,8 +34,8 @@ MEMORY_DISK = Path("/dev/shm")
 
 
 def location():
-    """The recipe is this file and the overlay."""
-    recipe = hashlib.sha256(Path(__file__).read_bytes())
+    """The recipe is this file, the wheels and the overlay."""
+    recipe = hashlib.sha256(Path(__file__).read_bytes() + WHEELS.read_bytes())
     for file in sorted(path for path in OVERLAY.rglob("*") if path.is_file()):
         recipe.update(bytes(file.relative_to(OVERLAY)) + file.read_bytes())
     return CACHE / recipe.hexdigest()[:16]
@@ -79,6 +80,11 @@ def pack(root, folder):
         (root / "etc" / copied_from_the_host).write_text("")
     for name in ("vmlinuz", "initrd.img"):
         shutil.copy(next(root.glob(f"boot/{name}-*")), folder / name)
+    # For the repair loop's VM, in place of a package index.
+    download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "-r", WHEELS]
+    platforms = [f"--platform=manylinux{each}_x86_64" for each in ("2014", "_2_28", "_2_34")]
+    target = [f"--python-version={PYTHON}", *platforms, "--dest", root / "srv/wheels"]
+    subprocess.run([sys.executable, "-m", "pip", *download, *target], check=True)
     subprocess.run(["mkfs.ext4", "-q", "-F", "-d", root, folder / "os.raw", "2G"], check=True)
 
 

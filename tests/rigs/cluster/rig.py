@@ -102,7 +102,41 @@ class Node(Machine):
         return file.read_text() if file.exists() else ""
 
 
-class Lab:
+class Queue:
+    """Jobs of `USER`, on a cluster with `sh`, `home` and `store`."""
+
+    def job(self, job, field="State"):
+        return self.sh(f"squeue --noheader --states all --jobs {job} --Format {field}:")
+
+    def submit(self, arguments, variables=""):
+        return self.sh(f"{variables} sbatch --parsable --mem=0 {arguments}")
+
+    def start(self, arguments):
+        """Submit a job that prints one line and then sleeps, and wait for that line."""
+        job = self.submit(f"{arguments} --output %j.log --wrap 'echo up; srun sleep 3600'")
+        until(lambda: self.output(job))
+        return job
+
+    def train(self, arguments, variables="", options="--nodes 2", script="train.sbatch", ranks=2):
+        """The shipped template, for nodes that have no containers and two cores."""
+        small = f"--constraint h100 --gpus-per-node {ranks} --cpus-per-task 2 --output %j.log"
+        defaults = f"IMAGE= NDFORGE_CHECKPOINT_URL='{self.store}'"
+        return self.submit(f"{small} {options} {script} {arguments}", f"{defaults} {variables}")
+
+    def await_output(self, job, text):
+        until(lambda: text in self.output(job) or self.job(job) in _ENDED)
+        assert text in self.output(job)
+
+    def output(self, job):
+        file = self.home / USER / f"{job}.log"
+        return file.read_text() if file.exists() else ""
+
+    def finish(self, job):
+        until(lambda: self.job(job) in _ENDED, 0.5)
+        return self.output(job)
+
+
+class Lab(Queue):
     def __init__(self, folder, stack, keys):
         self.home = folder / "home"
         self.home.mkdir()
@@ -159,36 +193,6 @@ class Lab:
     def drain_reason(self, node):
         return self.node(node, "Reason") if "drain" in self.node(node, "StateComplete") else None
 
-    def job(self, job, field="State"):
-        return self.sh(f"squeue --noheader --states all --jobs {job} --Format {field}:")
-
-    def submit(self, arguments, variables=""):
-        return self.sh(f"{variables} sbatch --parsable --mem=0 {arguments}")
-
-    def start(self, arguments):
-        """Submit a job that prints one line and then sleeps, and wait for that line."""
-        job = self.submit(f"{arguments} --output %j.log --wrap 'echo up; srun sleep 3600'")
-        until(lambda: self.output(job))
-        return job
-
-    def train(self, arguments, variables="", options="--nodes 2", script="train.sbatch", ranks=2):
-        """The shipped template, for nodes that have no containers and two cores."""
-        small = f"--constraint h100 --gpus-per-node {ranks} --cpus-per-task 2 --output %j.log"
-        defaults = f"IMAGE= NDFORGE_CHECKPOINT_URL='{self.store}'"
-        return self.submit(f"{small} {options} {script} {arguments}", f"{defaults} {variables}")
-
-    def await_output(self, job, text):
-        until(lambda: text in self.output(job) or self.job(job) in _ENDED)
-        assert text in self.output(job)
-
-    def output(self, job):
-        file = self.home / USER / f"{job}.log"
-        return file.read_text() if file.exists() else ""
-
-    def finish(self, job):
-        until(lambda: self.job(job) in _ENDED, 0.5)
-        return self.output(job)
-
     def heal(self):
         """Back to two idle, healthy nodes."""
         self.head.sh(f"scancel --user {USER}")
@@ -238,15 +242,13 @@ def slurm_version():
 
 
 def extension_scripts(deployed):
-    """The Custom Script extension's script for the `head` and for a `node`, in base64."""
+    """The Custom Script extension's script for a `node`, the `head` and `repair`, in base64."""
     profile = deployed.one("VirtualMachineScaleSet").inputs["virtualMachineProfile"]
     extensions = profile["extensionProfile"]["extensions"]
     [node] = [each for each in extensions if each["type"] == "CustomScript"]
-    head = deployed.one("VirtualMachineExtension").inputs
-    return {
-        "head": head["protectedSettings"]["script"],
-        "node": node["protectedSettings"]["script"],
-    }
+    of_vms = (each.inputs for each in deployed.all("VirtualMachineExtension"))
+    extensions = {"node": node, **{each["vmName"].rpartition("-")[2]: each for each in of_vms}}
+    return {role: each["protectedSettings"]["script"] for role, each in extensions.items()}
 
 
 def run_extension(machine, script):

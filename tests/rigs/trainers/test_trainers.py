@@ -13,12 +13,8 @@ from rigs import blob
 from rigs.cluster import rig
 from rigs.cluster.namespaces import GATEWAY
 from rigs.cluster.rig import USER, until
-from support.outside import ROOT, missing_rig
+from rigs.trainers.torch_jobs import FSDP2, OFF_THE_BUS, PYTHON, TORCHRUN, packages, steps, train
 
-PACKAGES = ROOT / ".venv/trainers"
-PYTHON = f"PYTHONPATH=/opt/tools PYTHONPYCACHEPREFIX=/home/{USER}/.pyc OMP_NUM_THREADS=1"
-FSDP2 = "fsdp2.py --out {dir} --load {resume}"
-OFF_THE_BUS = "NVRM: Xid (PCI:0001:00:00): 79, pid=0, GPU has fallen off the bus.\n"
 # The command, and the file that it ends by writing.
 TRAINERS = {
     "fsdp2": (FSDP2, "model.pt"),
@@ -34,13 +30,10 @@ TRAINERS = {
 
 @pytest.fixture(scope="module")
 def cluster():
-    if not (PACKAGES / ".ready").exists():
-        missing_rig("the trainers are not installed: run `make test-trainers`")
-    with rig.running(tools=PACKAGES) as lab, blob.azurite(GATEWAY) as storage:
+    with rig.running(tools=packages()) as lab, blob.azurite(GATEWAY) as storage:
         shutil.copytree(Path(__file__).with_name("scripts"), lab.home / USER, dirs_exist_ok=True)
-        launcher = '#!/bin/sh\nexec python3 -m torch.distributed.run "$@"\n'
         for node in lab.nodes:
-            node.write("/usr/local/bin/torchrun", launcher, 0o755)
+            node.write("/usr/local/bin/torchrun", TORCHRUN, 0o755)
         lab.head.sh(f"chown -R {USER} /home/{USER}")
         lab.sh(f"{PYTHON} python3 tiny_model.py")
         lab.store = storage.container("checkpoints")
@@ -55,21 +48,12 @@ def lab(cluster):
     print(cluster.logs(), cluster.sh("cat *.log; rm -f *.log hold"))
 
 
-def train(lab, run, command, nodes=2):
-    options = f"--nodes {nodes} --job-name {run}"
-    return lab.train(command, f"{PYTHON} HF_HUB_OFFLINE=1 GATE_WAIT=1", options, ranks=1)
-
-
 def start_and_hold(lab, run, command, nodes=2):
     lab.sh("touch hold")
     job = train(lab, run, command, nodes)
     lab.await_output(job, "running step 15.")
     lab.await_output(job, "is safe")
     return job
-
-
-def steps(output):
-    return list(map(int, re.findall(r"running step (\d+)\.", output)))
 
 
 def fetch(lab, run, folder):
@@ -126,20 +110,6 @@ def test_a_killed_node_and_a_wiped_shared_copy_cost_only_the_steps_since_the_las
     assert (lab.job(job), "restored step-10 from storage" in output) == ("COMPLETED", True)
     assert steps(output) == [*range(16), *range(10, 30)]
     assert (lab.home / USER / "runs/killed/model.pt").read_bytes() == expected
-
-
-def test_a_hung_rank_is_named_its_node_is_tested_and_the_weights_do_not_change(lab):
-    expected = undisturbed(lab, "fsdp2")
-    lab.sh("touch hang")
-    job = train(lab, "hung", f"--hang-after 8 {FSDP2}")
-    output = lab.finish(job)
-    assert (lab.job(job), lab.job(job, "RestartCnt")) == ("COMPLETED", "1")
-    [name] = re.findall(r"the odd one out is rank 1 on (\S+), in pace ", output)
-    [node] = [each for each in lab.nodes if each.name == name]
-    assert "drained: ndforge hold: blamed for a hang" in node.log("ndforge-watch")
-    assert "fsdp2.py:" in lab.sh(f"cat hang-{job}-*.txt")
-    assert steps(output) == [*range(16), *range(10, 30)]
-    assert (lab.home / USER / "runs/hung/model.pt").read_bytes() == expected
 
 
 def test_a_job_with_a_range_of_nodes_goes_on_with_one_from_what_two_saved(lab):

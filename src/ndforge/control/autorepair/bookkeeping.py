@@ -180,7 +180,8 @@ def _close(history: History, node: Seen, case: Case, now: float) -> Iterator[New
         history.bad_new_nodes = 0
     if case.cause:
         where = _on_host(history, node) if node.host != case.host else ""
-        yield node.name, f"it takes jobs, after {duration(round(now - case.since))}{where}"
+        after = "" if case.is_new else f", after {duration(round(now - case.since))}"
+        yield node.name, f"it takes jobs{after}{where}"
 
 
 def _cause(node: Seen) -> str:

@@ -150,6 +150,25 @@ def failing_mkfs():
     report("write with no disks", try_writing("/fresh/spill"))
 
 
+def repair_loop():
+    """Azure is a closed port on loopback here, to which no token is sent."""
+    folder = Path("/etc/systemd/system/ndforge-repair.service.d")
+    folder.mkdir()
+    (folder / "rig.conf").write_text(
+        "[Service]\nEnvironment=NDFORGE_ARM_ENDPOINT=http://127.0.0.1:9\n"
+    )
+    sh("systemctl start ssh; gunzip </rig/extension.gz >/run/extension.sh; sh /run/extension.sh")
+    until(lambda: lines(NOTIFY_LOG))
+    report("told", lines(NOTIFY_LOG))
+    report(
+        "service", [unit("ndforge-repair", f) for f in ("SubState", "UnitFileState", "NRestarts")]
+    )
+    report("sshd", [unit("ssh", field) for field in ("ActiveState", "LoadState")])
+    private = "/etc/ndforge-repair.json /var/lib/ndforge-repair/key"
+    report("modes", sh(f"stat -c %a {private}").split())
+    report("key", sh("ssh-keygen -yf /var/lib/ndforge-repair/key"))
+
+
 def main():
     chosen = re.search(r"rig\.scenario=(\w+)", Path("/proc/cmdline").read_text())
     if not chosen:
@@ -159,6 +178,8 @@ def main():
         if chosen[1] in scenarios:
             finish_booting()
             scenarios[chosen[1]]()
+        elif chosen[1] == "repair_loop":
+            repair_loop()
         else:
             getattr(cluster, chosen[1])()
         report("finished", True)
