@@ -23,7 +23,7 @@ from ndforge_node.settings import Expected
 
 MANIFEST = "snapshot.json"
 # Azure support asks for this name, and it changes when the VM moves. Hyper-V's records are padded.
-_HOST_RECORD = re.compile(r"(?:^|\0)PhysicalHostName\0+([\w.-]{1,63})(?:\0|$)", re.ASCII)
+_HOST_RECORD = re.compile(r"(?:^|\0)PhysicalHostName\0+([^\0]+)")
 KVP_POOL = "/var/lib/hyperv/.kvp_pool_3"
 # The gate does not judge these, but a person may want them.
 _ALSO_RUN: dict[str, list[tuple[str, ...]]] = {

@@ -100,6 +100,8 @@ CLUSTER_CHANGES = {
     "storageAccountId": To(BROUGHT["storageAccountId"]),
     "blobDnsZoneId": To(f"{ZONES}.blob.core.windows.net"),
     "fileDnsZoneId": To(f"{ZONES}.file.core.windows.net"),
+    "autoRepair": To("reboot", {"sshFrom": []}),
+    "repairSize": To("D4s_v5", {"autoRepair": "reboot"}),
     "usdPerNodeHour": To(50),
     "assignRoles": To(False),
     "dataAccess": To("write"),
@@ -224,7 +226,9 @@ def plan(before, after):
 
 
 def effects_of(step):
-    if step.action == "update":
+    if step.is_of_the_repair_loop:
+        yield Effect.CHANGES_THE_LOOP
+    elif step.action == "update":
         for path in step.paths:
             if path.endswith("userData"):
                 old, new = map(Manifest.decode, step.values(path))
@@ -261,7 +265,9 @@ def outcome(before, after):
     live = {
         step.urn: impact.Live(2, image_of(step.old)) for step in steps if step.is_pool and step.old
     }
-    said = {each.kind for each in impact.judge(steps, live)}
+    assert all(impact.judge([step], live) for step in steps if step.label.endswith("c-repair"))
+    others = [step for step in steps if not step.is_of_the_repair_loop]
+    said = {each.kind for each in impact.judge(others, live)}
     wanted = {IMPACTS[effect] for effect in effects if effect in IMPACTS}
     if effects & {Effect.REBUILDS_NODES, Effect.REPLACES_PARTS}:
         assert wanted <= said
@@ -303,11 +309,15 @@ def status_sees_a_change(running, wanted):
     return differs or staleness.disk_differs(wanted, inventory)
 
 
+def is_not_the_loops(declared):
+    return "RepairLoop" not in declared.urn_type
+
+
 def cluster_outcome(key, to):
     keys = to.beside | {key: to.value}
     before, after = deployed(json.dumps(to.beside)), deployed(json.dumps(keys))
     kinds = [NODES, HEAD] if "subnetId" in to.beside else [NODES, HEAD, "VirtualNetwork"]
-    running = Running(*(before.one(kind).inputs for kind in kinds))
+    running = Running(*(next(filter(is_not_the_loops, before.all(kind))).inputs for kind in kinds))
     findings = judge_changes(cluster_spec(keys), Names("lab-dev"), running)
     refusals = {(each.id, each.subject) for each in findings if each.status is Status.FAIL}
     if any(name == "move" for name, _ in refusals):

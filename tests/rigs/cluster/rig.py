@@ -60,10 +60,11 @@ class _WrongFiles(BaseHTTPRequestHandler):
 
 
 def until(condition, seconds=0.2):
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    began = time.monotonic()
     while not (answer := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(seconds)
+        waited = time.monotonic() - began
+        assert waited < _PATIENCE_SECONDS, "the condition never held"
+        time.sleep(max(seconds, min(waited / 10, 1)))  # most conditions start several processes
     return answer
 
 

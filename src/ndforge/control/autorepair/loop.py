@@ -88,7 +88,7 @@ class Loop:
         bookkeeping.end(history, step, nodes, outcome, self.world.time(), self.limits)
         for subject, message in outcome.news:
             self._log(subject, message)
-        if outcome.problem and not any(node.vm_id in history.cases for node in nodes):
+        if outcome.problem:
             self._log(CLUSTER, f"that came to nothing: {outcome.problem}")
         return not outcome.problem
 

@@ -22,6 +22,7 @@ from ndforge_node.snapshot import KVP_POOL, physical_host
 LENT = "to be the neighbour in a test"
 STEP_HOLDS = (Step.REBOOT, Step.REDEPLOY, Step.START)  # each is also the purpose of its hold
 
+_LONGEST_NAME = 63
 _MAINTENANCE = "maintenance"
 _NO_ANSWER = (Cause.NOT_UP_YET, Cause.NO_CONNECTION, Cause.TIMED_OUT)
 
@@ -30,7 +31,7 @@ class ReadHost(Request[str]):
     script = f"head -c 1000000 {KVP_POOL}; true"
 
     def parse(self, output: bytes) -> str:
-        return physical_host(output.decode(errors="replace")) or ""
+        return (physical_host(output.decode(errors="replace")) or "")[:_LONGEST_NAME]
 
 
 def look(cluster: Cluster, mode: Mode, history: History, settle: float) -> View:

@@ -97,7 +97,7 @@ def _next_step(node: Seen, case: Case, view: View, history: History, limits: Lim
     if node.condition is Condition.UNTESTED and case.undecided_tests >= limits.undecided_tests:
         return f"it needs a person, as its tests decide nothing: {case.problem}"
     if view.time < case.not_before:
-        return f"its last step came to nothing, so it waits: {case.problem}"
+        return f"it is tried again later: {case.problem}"
     if node.condition is Condition.UNTESTED:
         return Step.PAIR
     if node.condition is Condition.OFF:

@@ -21,7 +21,7 @@ fi
 
 cp -r /rig/h100/opt /
 install /rig/nvidia-smi /usr/local/bin/
-ln -sf /bin/echo /usr/local/bin/py-spy # the guest has no pip, and no job hangs in it
+ln -sf /bin/echo /usr/local/bin/py-spy # the guest has no index, and no job hangs in it
 install /bin/sleep /usr/local/bin/nv-fabricmanager
 systemd-run --unit nvidia-fabricmanager --no-block --property DefaultDependencies=no \
   nv-fabricmanager infinity
