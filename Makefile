@@ -6,7 +6,7 @@ KUBE_TOOLS := .venv/kube/.ready
 TRAINERS := .venv/trainers/.ready
 UNUSED_MODULES := /debugpy/|/aio/|pulumi_azure_native/(?!(authorization|compute|containerservice|managedidentity|network|privatedns|resources|storage|storagecache)/)\w+/
 
-.PHONY: setup demo test test-e2e boot-image test-boot test-cluster test-jobs test-operations test-trainers test-kubernetes lint docs bench-preflight bench-preview bench-watcher bench-checkpoint bench-resume bench-signal bench-recovery bench-status check-install constraints
+.PHONY: setup demo test test-e2e boot-image test-boot test-cluster test-jobs test-operations test-trainers test-monitoring test-kubernetes lint docs bench-preflight bench-preview bench-watcher bench-checkpoint bench-resume bench-signal bench-recovery bench-report bench-status check-install constraints
 
 setup: $(READY)
 	@$(BIN)/python -m ndforge.engine.install >/dev/null
@@ -49,6 +49,9 @@ test-operations: $(READY)
 
 test-trainers: $(READY) $(BLOB_TOOLS) $(TRAINERS)
 	.ci/offline $(BIN)/pytest tests/rigs/trainers
+
+test-monitoring: $(READY)
+	.ci/offline $(BIN)/pytest tests/rigs/monitoring
 
 # The rig's machines run these with their own /usr/bin/python3, and compile only what they import.
 $(TRAINERS): tests/rigs/trainers/requirements.txt | $(READY)
@@ -105,6 +108,9 @@ bench-signal: $(READY)
 
 bench-recovery: $(READY)
 	.ci/offline $(BIN)/python benchmarks/recovery.py
+
+bench-report: $(READY)
+	.ci/offline $(BIN)/python benchmarks/report.py
 
 bench-status: $(READY)
 	.ci/offline $(BIN)/python benchmarks/status.py

@@ -23,6 +23,7 @@ _SLOW = [
         "rigs/boot",
         "rigs/cluster",
         "rigs/kubernetes",
+        "rigs/monitoring",
         "rigs/trainers",
         "upgrade/test_deployed.py",
         "upgrade/test_operations.py",

@@ -29,6 +29,7 @@ _COMMANDS = {
     "stage": "Fill the NVMe cache from Blob storage",
     "rails": "Show live throughput and errors of each InfiniBand port",
     "snapshot": "Save the gate's raw evidence as one archive",
+    "metrics": "Serve metrics to Prometheus",
     "health": "Serve the verdict to the Application Health extension",
 }
 _READ_ONLY = ("gate", "rails", "snapshot")

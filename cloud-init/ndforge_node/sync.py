@@ -23,7 +23,7 @@ UNFINISHED_FILE = STATE_DIR / "sync-unfinished"
 PAM_FILE = Path("/etc/environment")
 PAM_HEADING = "# ndforge"
 
-_SETUP_SECONDS = 300
+_SETUP_SECONDS = 900  # it may have packages to install
 _GATE_SECONDS = 90
 
 

@@ -90,6 +90,12 @@ def port_folder(index):
     return f"/sys/class/infiniband/mlx5_ib{index}/ports/1"
 
 
+def gpu_metrics(busy=97, celsius=61):
+    """For the query of `monitoring.gpus`."""
+    cells = f"{busy}, 40, 70000, 81559, 612.50, {celsius}, 1980, 0, 0"
+    return "".join(f"{index}, 0000{gpu.upper()}, {cells}\n" for index, gpu in enumerate(GPUS))
+
+
 def write_h100(root):
     files = {
         "/sys/module/nvidia_peermem/version": "580.0",
@@ -109,11 +115,14 @@ def write_h100(root):
         port = {
             "link_layer": "InfiniBand",
             "state": "4: ACTIVE",
+            "phys_state": "5: LinkUp",
             "rate": "400 Gb/sec (4X NDR)",
             "pkeys/0": "0x8011",
             "pkeys/1": "0x7fff",
         } | {f"counters/{name}": 0 for name in COUNTERS}
         files |= {f"{port_folder(index)}/{name}": text for name, text in port.items()}
+        for name in ("fw_ver", "board_id", "hca_type"):
+            files[f"/sys/class/infiniband/mlx5_ib{index}/{name}"] = "made-up"
         files[f"/sys/class/infiniband/mlx5_ib{index}/device/uevent"] = f"PCI_SLOT_NAME={adapter}"
     cpus = (
         f'<cpu numaid="{node}"><pci busid="ffff:ff:0{node}.0" class="0x060400">{below}</pci></cpu>'

@@ -12,6 +12,7 @@ from ndforge_node import processes, verdict
 from ndforge_node.commands import common
 from ndforge_node.errors import UsageError
 from ndforge_node.host import Host, ToolError
+from ndforge_node.monitoring import gpus
 from ndforge_node.slurm import imex
 from ndforge_node.slurm.admission import Admission
 from ndforge_node.slurm.client import Client
@@ -68,6 +69,9 @@ def _act(args: argparse.Namespace, host: Host) -> int:
     # On a healthy node, starting a job costs the controller nothing.
     if admission.objection() and admission.apply():
         return 1
+    with contextlib.suppress(OSError):  # a label is not worth a job
+        job = (os.environ.get(f"SLURM_JOB_{name}", "") for name in ("ID", "USER", "GPUS"))
+        gpus.note_owner(host, *job)
     if settings.expected.rack_scale:
         imex.start(host, slurm, _of_the_job("SLURM_NODELIST"))
     return 0

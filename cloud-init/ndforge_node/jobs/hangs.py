@@ -12,9 +12,10 @@ from pathlib import Path
 from ndforge_node.jobs import stacks
 from ndforge_node.jobs.activity import Activity, Gpu
 from ndforge_node.jobs.nodes import Nodes
-from ndforge_node.jobs.progress import SAMPLES, Progress, Stall
+from ndforge_node.jobs.progress import SAMPLES, Progress, Stall, is_working
 from ndforge_node.jobs.reports import Reporter
 from ndforge_node.jobs.stacks import Rank
+from ndforge_node.jobs.timesheet import Timesheet
 from ndforge_node.jobs.uploader import Uploader
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,15 @@ class HangWatch:
     """For one start of the trainer. With a patience of 0 it does nothing."""
 
     def __init__(
-        self, nodes: Nodes, uploader: Uploader, reporter: Reporter, patience: int, restarts: bool
+        self,
+        nodes: Nodes,
+        uploader: Uploader,
+        reporter: Reporter,
+        patience: int,
+        restarts: bool,
+        timesheet: Timesheet,
     ) -> None:
+        self._timesheet = timesheet
         self._nodes, self._uploader, self._reporter = nodes, uploader, reporter
         self._patience, self._restarts = patience, restarts
         self._progress = Progress(nodes.count, patience, time.monotonic())
@@ -77,6 +85,8 @@ class HangWatch:
                     if self._stopped.is_set():
                         break
                     activity = Activity(when, gpus and [Gpu(*it) for it in gpus], *counters)
+                    if any(map(is_working, activity.gpus or ())):
+                        self._timesheet.note_work(time.time(), every)
                     with self._lock:
                         self._progress.note_node(time.monotonic(), name, activity)
             self._stopped.wait(self._patience / 2)  # it has broken off, and may again

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ndforge_node.checkpoint import history
+from ndforge_node.jobs.attempts import CRASH, DONE, HANG, MAINTENANCE
 from ndforge_node.jobs.hangs import HangWatch
 from ndforge_node.jobs.keeper import FINAL, PARTIAL, Keeper
 from ndforge_node.jobs.launch import Launch
@@ -20,6 +21,7 @@ from ndforge_node.jobs.private import PrivateKeeper
 from ndforge_node.jobs.reports import Reporter
 from ndforge_node.jobs.saves import Save
 from ndforge_node.jobs.slurm_job import SlurmJob
+from ndforge_node.jobs.timesheet import Timesheet
 from ndforge_node.jobs.uploader import RETRY_SECONDS, Uploader
 from ndforge_node.storage.base import DataError
 
@@ -64,19 +66,27 @@ class Runner:
 
     def run(self) -> int:
         retries, verify = self.policy.retries, False
+        timesheet = Timesheet(self.job.note_attempts)
         while True:
             resumed = self.keeper.prepare(verify=verify)
             if self.has_notice():
                 raise Requeue("a notice came before training began")
             uploader = Uploader(self.keeper, self.reporter, resumed, self.policy.keep_every)
             patience, restarts = self.policy.hang_seconds, self.policy.restarts_hung
-            watch = HangWatch(self.keeper.nodes, uploader, self.reporter, patience, restarts)
+            watch = HangWatch(
+                self.keeper.nodes, uploader, self.reporter, patience, restarts, timesheet
+            )
+            timesheet.begin(lambda: self.keeper.stored)
             with uploader, watch:
                 code, was_stopped, was_hung = self._train(resumed, uploader, watch)
+                ended = time.time()
             if uploader.fault:
                 raise uploader.fault
             self._persist(uploader.store_what_is_new, will_resume=was_stopped or code != 0)
-            if code == 0 and (not was_stopped or uploader.has_seen_the_last):
+            is_done = code == 0 and (not was_stopped or uploader.has_seen_the_last)
+            cause = HANG if was_hung else MAINTENANCE if was_stopped else CRASH
+            timesheet.end(DONE if is_done else cause, ended)
+            if is_done:
                 return self._finish()
             self._persist(lambda: self.keeper.store_outputs(PARTIAL), will_resume=True)
             self.keeper.clean_up()

@@ -9,8 +9,10 @@ from urllib.parse import quote, unquote
 
 from ndforge_node.errors import UsageError
 from ndforge_node.host import Host
+from ndforge_node.jobs import attempts
+from ndforge_node.jobs.attempts import Attempt
 
-_OURS = re.compile(r"\bndforge-(signal|run|nodes|hangs)=(\S*) ?")
+_OURS = re.compile(r"\bndforge-(signal|run|nodes|hangs|attempts)=(\S*) ?")
 
 
 class SlurmJob:
@@ -25,9 +27,8 @@ class SlurmJob:
         self.task = f"_{task}" if task else ""
         # One task of an array has the array's own id, which would mean all of them.
         self._address = os.environ.get("SLURM_ARRAY_JOB_ID", self.id) + self.task
-        comment = self._ask("squeue", "--noheader", f"--jobs={self._address}", "--format=%k")
-        self._comment = "" if comment == "(null)" else comment
-        noted = dict(_OURS.findall(self._comment))
+        self._attempts: list[Attempt] = []
+        noted = dict(_OURS.findall(self._comment()))
         self.run = unquote(noted.get("run", ""))
         self.first_nodes = int(noted.get("nodes", self.nodes))
         self.hangs = int(noted.get("hangs", 0))  # since its last new save
@@ -50,6 +51,10 @@ class SlurmJob:
             self.hangs = hangs
             self._note()
 
+    def note_attempts(self, so_far: list[Attempt]) -> None:
+        self._attempts = so_far
+        self._note()
+
     def has_a_node_out(self) -> bool:
         nodes = f"--nodes={os.environ['SLURM_JOB_NODELIST']}"
         states = self._ask("sinfo", "--noheader", "--Node", nodes, "--Format=StateComplete:")
@@ -65,8 +70,13 @@ class SlurmJob:
     def _note(self) -> None:
         notes = {"signal": "B:USR1", "run": quote(self.run), "nodes": self.first_nodes}
         notes |= {"hangs": self.hangs} if self.hangs else {}
+        notes |= {"attempts": attempts.note(self._attempts)}
         ours = " ".join(f"ndforge-{key}={value}" for key, value in notes.items())
-        self._update(f"Comment={ours} {_OURS.sub('', self._comment)}".strip())
+        self._update(f"Comment={ours} {_OURS.sub('', self._comment())}".strip())
+
+    def _comment(self) -> str:
+        comment = self._ask("squeue", "--noheader", f"--jobs={self._address}", "--format=%k")
+        return "" if comment == "(null)" else comment
 
     def _update(self, setting: str) -> None:
         self._ask("scontrol", "update", f"JobId={self._address}", setting)

@@ -7,10 +7,27 @@ from collections.abc import Callable, Iterator, Mapping
 from ndforge_node.cli import PATIENCE_SECONDS
 from ndforge_node.findings import Finding, Status
 from ndforge_node.host import ToolError
-from ndforge_node.setup import accounts, containers, daemons, packages, py_spy, shares
+from ndforge_node.setup import (
+    accounting,
+    accounts,
+    containers,
+    daemons,
+    metrics,
+    packages,
+    py_spy,
+    shares,
+)
 from ndforge_node.setup.machine import Machine, NotYetError
 
 __all__ = ["Machine", "run"]
+
+# A machine goes on without these steps. Each has what that means.
+_OPTIONAL = {
+    "py-spy": "a hang will show no stacks",
+    "accounting": "jobs run, and are not recorded",
+    "metrics": "jobs run, and the report will have a gap",
+    "alert-rules": "the earlier rules still hold",
+}
 
 
 def run(machine: Machine) -> Iterator[Finding]:
@@ -20,8 +37,8 @@ def run(machine: Machine) -> Iterator[Finding]:
             step(machine)
         except (OSError, ToolError) as error:
             # Without pyxis the head refuses container jobs. A node would run them on the host.
-            optional = name == "py-spy" or (name == "containers" and not machine.slurm.gres)
-            still = "a hang will show no stacks" if name == "py-spy" else "plain jobs still run"
+            optional = name in _OPTIONAL or (name == "containers" and not machine.slurm.gres)
+            still = _OPTIONAL.get(name, "plain jobs still run")
             fix = (
                 f"{still}; after a repair, `systemctl restart ndforge-setup`"
                 if optional
@@ -45,5 +62,9 @@ def _steps(machine: Machine) -> Mapping[str, Callable[[Machine], None]]:
             steps["containers"] = containers.install
         steps["slurm"] = daemons.join if slurm.gres else daemons.start_controller
         if slurm.gres:
-            steps["py-spy"] = py_spy.install
+            steps |= {"py-spy": py_spy.install, "metrics": metrics.start}
+        else:
+            steps |= {"accounting": accounting.start, "metrics": metrics.start}
+            if machine.site.monitoring:
+                steps["alert-rules"] = metrics.add_own_rules
     return steps

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 
 from ndforge_node import disks
+from ndforge_node.setup import accounting, services
 from ndforge_node.setup.machine import Machine, NotYetError, StepError
 from ndforge_node.site import (
     CONTROLLER_DISK,
@@ -42,6 +43,8 @@ def start_controller(machine: Machine) -> None:
     if not disks.mounted_at(machine.host, CONTROLLER_DISK):
         _mount_controller_disk(machine)
     machine.make_folder(f"{CONTROLLER_DISK}/state", "700", "slurm")
+    if machine.site.accounting:  # a controller that knows of them may wait for them as it starts
+        services.if_set_up(machine, "start", *accounting.DAEMONS)
     _start(machine, "slurmctld", "", lambda: machine.ask("scontrol", "ping"))
 
 

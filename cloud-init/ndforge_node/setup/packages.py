@@ -22,9 +22,13 @@ _PREFERENCES = "Package: slurm-smd*\nPin: version {version}-*\nPin-Priority: 100
 
 def install(machine: Machine, *names: str) -> None:
     """Packages that are there already cost no network. A name may be a .deb file's path."""
-    status = ("dpkg-query", "--show", "--showformat=${db:Status-Status}")
-    if missing := [name for name in names if machine.ask(*status, name) != "installed"]:
+    if missing := [name for name in names if not has(machine, name)]:
         _install(machine, *missing)
+
+
+def has(machine: Machine, name: str) -> bool:
+    status = ("dpkg-query", "--show", "--showformat=${db:Status-Status}")
+    return machine.ask(*status, name) == "installed"
 
 
 def install_slurm(machine: Machine) -> None:

@@ -21,6 +21,8 @@ from ndforge_node.site import SLURM_CONFIG_FILE
 FOLDER = Path("/etc/slurm")
 # The `SlurmConfig` that the controller last took.
 APPLIED_FILE = STATE_DIR / "slurm-applied.json"
+# More of ndforge's own lines, which the setup writes once the database works.
+ACCOUNTING_FILE = STATE_DIR / "accounting.conf"
 
 _MAIN = "slurm.conf"
 _INCLUDED = "ndforge.conf"
@@ -34,7 +36,10 @@ _MAIN_HEADING = f"""\
 _INCLUDED_HEADING = f"# `ndforge node sync` overwrites this file. Use slurmConf, or {_MAIN}."
 # These may appear many times, and each line is about the thing that it names.
 _REPEATED = ("partitionname", "nodename", "nodeset", "downnodes", "prolog", "epilog")
+# Before release 23.11, the controller takes these only as it starts.
+_AT_START = re.compile(r"(?im)^(?:AccountingStorage|PriorityType).*")
 _TIMEOUT_SECONDS = 120
+_START_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,8 @@ def apply(host: Host) -> None:
     applied = SlurmConfig.load(APPLIED_FILE) if APPLIED_FILE.exists() else _in_format_1(config)
     if config.files.get(_GRES) != applied.files.get(_GRES) and _dies_of_new_gres(host):
         config = replace(config, files=config.files | {_GRES: applied.files[_GRES]})
+    accounting = (host.read(str(ACCOUNTING_FILE)) or "").splitlines()
+    config = replace(config, settings=[*config.settings, *accounting])
     paths = (FOLDER / name for name in (_MAIN, _INCLUDED, *config.files))
     present = {p.name: p.read_text("utf-8", "surrogateescape") for p in paths if p.exists()}
     wanted = render(config, present, applied)
@@ -85,7 +92,7 @@ def apply(host: Host) -> None:
         is_running = _answers(host)
         _write(wanted)
         if is_running:
-            _reconfigure(host, present)
+            _reconfigure(host, present, wanted)
     replace_file(APPLIED_FILE, config.to_json())
     _refuse_overridden(config, wanted[_MAIN])
 
@@ -126,13 +133,22 @@ def _including(main: str, settings: list[str]) -> str:
     return _text([_MAIN_HEADING, *omissions, *before, _INCLUDE, *after])
 
 
-def _reconfigure(host: Host, before: Mapping[str, str]) -> None:
+def _reconfigure(host: Host, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+    old, new = (_AT_START.findall(files.get(_INCLUDED, "")) for files in (before, after))
     try:
+        if old != new:  # running jobs go on meanwhile
+            host.run("systemctl", "restart", "slurmctld.service", timeout=_TIMEOUT_SECONDS)
+            for _ in range(_START_SECONDS):
+                if _answers(host):
+                    break
+                host.sleep(1)
         host.run("scontrol", "reconfigure", timeout=_TIMEOUT_SECONDS)
         host.run("scontrol", "ping", timeout=_TIMEOUT_SECONDS)
     except ToolError as error:
         _write(before)
-        if not _answers(host):  # before release 23.11, a bad setting ends the controller
+        if old != new or not _answers(
+            host
+        ):  # before release 23.11, a bad setting ends the controller
             host.run("systemctl", "restart", "slurmctld.service", timeout=_TIMEOUT_SECONDS)
         raise UsageError(
             f"Slurm refused the new settings, and keeps its old ones: "

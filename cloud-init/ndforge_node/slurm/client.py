@@ -16,7 +16,7 @@ from ndforge_node.site import CONTROLLER_PORT
 # Slurm stores these reasons, and agents of other releases read them, so their forms must stay.
 BOOTING = "ndforge: verdict: the gate has not passed yet"
 HOLD_PREFIX = "ndforge hold: "
-BLAMED, FAILED_TEST = "blamed for a hang", "failed its test"  # two purposes of a hold
+BLAMED, FAILED_TEST, PAUSED = "blamed for a hang", "failed its test", "paused"  # purposes of holds
 # Reasons of a pending job that free nodes would not start. Python and grep -E read it alike.
 OWN_WAITS = "JobHeld|Dependency|BeginTime|Limit|QOS|Assoc|held"
 _AGENTS_REASON = re.compile(r"ndforge: ([\w,-]+): ")

@@ -64,6 +64,8 @@ def destroy(
             if teardown.lustre:
                 say(_on_lustre(claim, configured.source, ssh_user, ssh_key))
             _confirm(teardown, yes=yes)
+            if teardown.has_head:
+                _keep_a_report(claim, configured.source, ssh_user, ssh_key, purge_data=purge_data)
             runs.remove(claim, removal)
     left = Teardown(opened.resources(), occupied_groups=teardown.occupied_groups)
     _say_what_is_left(left, name)
@@ -83,6 +85,26 @@ def _work_that_ends(
             yield from map(printable, activity.described(found, "It ends"))
         except NdforgeError as error:  # a cluster that is broken must still go
             yield f"Whether work runs on {fleet.names.cluster} cannot be told: {error.cause}."
+
+
+def _keep_a_report(
+    claim: "Claim",
+    source: "StackConfig | None",
+    ssh_user: str | None,
+    ssh_key: Path | None,
+    *,
+    purge_data: bool,
+) -> None:
+    from ndforge.operate.session import Session
+    from ndforge.operate.usage import last_copy
+
+    for fleet in (site.fleet for site in claim.sites if not site.place.aks):
+        try:
+            with contextlib.closing(Session(fleet, say, source, ssh_user, ssh_key)) as cluster:
+                for line in last_copy.keep(cluster, cluster.spec, in_storage=not purge_data):
+                    say(line)
+        except (NdforgeError, OSError) as error:  # the nodes bill until they are gone
+            say(f"warning: no last report is kept: {str(error).splitlines()[0]}")
 
 
 def _on_lustre(

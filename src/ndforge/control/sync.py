@@ -25,7 +25,7 @@ _DEPLOY = "run `ndforge up`, or your own program's `pulumi up`, and then this ag
 @dataclass(frozen=True)
 class Install(Order):
     manifest: Manifest
-    seconds = 600
+    seconds = 1200
 
     @property
     def script(self) -> str:

@@ -20,7 +20,16 @@ from ndforge.values import from_json
 
 STACK = "smoke"
 _PROVIDER = "azure-native:"
-_LEFT_OUT = ("name", "nodes", "homeGb", "allowRebuild", "allowShrinkTo", "notifyCommand")
+_LEFT_OUT = (
+    "name",
+    "nodes",
+    "homeGb",
+    "allowRebuild",
+    "allowShrinkTo",
+    "notifyCommand",
+    "metricsRemoteWrite",
+    "autoRepair",
+)
 _LEFT_OUT_IF_SECRET = ("environment", "checkpointHook", "cloudInit")
 _NAMING_FILES = ("sshPublicKey", "cloudInit", "users")
 

@@ -14,12 +14,12 @@ from ndforge_node import install
 
 # Custom data has no room for these, and scratch, the gate and the watcher need none of them.
 _NOT_IN_THE_CORE = (
-    *("checkpoint/", "jobs/", "kubernetes/", "setup/", "slurm/", "storage/"),
+    *("checkpoint/", "jobs/", "kubernetes/", "monitoring/", "setup/", "slurm/", "storage/"),
     *("rails.py", "revoke.py", "snapshot.py", "staging.py", "sync.py"),
     *("commands/checkpoint.py", "commands/rails.py", "commands/run.py", "commands/slurm.py"),
-    *("commands/snapshot.py", "commands/stage.py", "commands/transfer.py"),
+    *("commands/snapshot.py", "commands/stage.py", "commands/transfer.py", "commands/metrics.py"),
 )
-_SHIPPED_SUFFIXES = (".py", ".service", ".timer")
+_SHIPPED_SUFFIXES = (".py", ".service", ".timer", ".yml")
 _RELEASE = install.RELEASE_FILE.name
 _TO_ZIP = """\
 import bz2, runpy, sys, tempfile, zipfile

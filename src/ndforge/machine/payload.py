@@ -81,6 +81,8 @@ def for_head(spec: HeadSpec, names: Names, links: Links) -> Payload:
     if spec.runs_slurm:
         once = slurm_config.first_files(slurm_config.of(spec, names, links.controller))
     site = links.site_files(spec, names, for_head=True)
+    if spec.runs_slurm and (secret := site_files.heads_secrets(spec)):
+        secrets[str(SECRET_SETTINGS_FILE)] = store.dumps(secret)
     files |= site | updates.FILES
     config = cloud_config.build(files | once, None)
     if site and spec.cloud_init:

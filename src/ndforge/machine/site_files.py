@@ -1,13 +1,21 @@
 """The files that `ndforge-node setup` works from, and those of Slurm and enroot."""
 
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 from ndforge.catalogue import Size
+from ndforge.errors import InputError
 from ndforge.machine import slurm_config
 from ndforge.naming import Names
 from ndforge.spec import SiteSpec
 from ndforge_node.setup.slurm_conf import SlurmConfig
-from ndforge_node.site import DAEMON_OPTIONS_FILE, SITE_FILE, SLURM_CONFIG_FILE
+from ndforge_node.site import (
+    DAEMON_OPTIONS_FILE,
+    SITE_FILE,
+    SLURM_CONFIG_FILE,
+    Accounting,
+    Monitoring,
+)
 
 _UNITS = "/etc/systemd/system"
 # The empty condition drops the package's own, as some wait for a slurm.conf that no node has.
@@ -71,15 +79,41 @@ def of(
     if site is None:
         return {}
     size, scratch_path = spec.hardware, spec.scratch_path
-    files = {
-        str(SITE_FILE): replace(site, repair_key=repair_key).to_json(),
-        "/etc/update-motd.d/99-ndforge": _LOGIN_NOTE,
-    }
+    site = replace(site, repair_key=repair_key)
+    if spec.runs_slurm and spec.monitoring:
+        site = replace(
+            site, monitoring=_for_head(spec, names) if for_head else Monitoring(names.cluster)
+        )
+    if for_head and spec.has_accounting:
+        site = replace(site, accounting=Accounting(spec.all_teams))
+    files = {str(SITE_FILE): site.to_json(), "/etc/update-motd.d/99-ndforge": _LOGIN_NOTE}
     if site.slurm is None:
         return files
     if site.slurm.gres is None:
         return files | _controller(slurm_config.of(spec, names, controller))
     return files | _node(size) | (_enroot(size, scratch_path) if site.slurm.containers else {})
+
+
+def heads_secrets(spec: SiteSpec) -> dict[str, str | None]:
+    """Those of `Monitoring`'s fields that the config keeps encrypted."""
+    fields = {
+        "notifyCommand": ("notify_command", spec.notify_command),
+        "metricsRemoteWrite": ("remote_write", spec.metrics_remote_write),
+    }
+    return dict(fields[key] for key in sorted(spec.secret_keys & fields.keys()))
+
+
+def _for_head(spec: SiteSpec, names: Names) -> Monitoring:
+    price = spec.usd_per_node_hour or spec.hardware.usd_per_hour
+    hooks = spec.notify_command, spec.metrics_remote_write
+    whole = Monitoring(names.cluster, price, spec.spot, spec.alert_rules or "", *hooks)
+    public = replace(whole, **dict.fromkeys(heads_secrets(spec)))  # type: ignore[arg-type]
+    if "@" in urlsplit(public.remote_write or "").netloc:
+        raise InputError(
+            "ndforge:metricsRemoteWrite holds a login, which every user of the head could read",
+            fix="set it with `pulumi config set --secret ndforge:metricsRemoteWrite`",
+        )
+    return public
 
 
 def _controller(config: SlurmConfig) -> dict[str, str]:

@@ -9,7 +9,9 @@ from ndforge import addresses, placement
 from ndforge.preflight.plan import Vms
 from ndforge_node.findings import Finding, Status
 
-KEPT_SECRET = frozenset({"checkpointHook", "cloudInit", "environment", "notifyCommand"})
+KEPT_SECRET = frozenset(
+    {"checkpointHook", "cloudInit", "environment", "metricsRemoteWrite", "notifyCommand"}
+)
 
 if TYPE_CHECKING:
     from ndforge.spec import ClusterSpec

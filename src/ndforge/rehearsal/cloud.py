@@ -237,6 +237,7 @@ def _with_outputs(new: dict[str, Any], state: State) -> dict[str, Any]:
             new["eTag"] = machines.unique_id(state)
         case "virtualMachineScaleSets":
             new["uniqueId"] = old.get("uniqueId") if old else machines.unique_id(state)
+            new["timeCreated"] = dig(old, "timeCreated") or datetime.now(UTC).isoformat()
         case "networkInterfaces":
             new["resourceGuid"] = old.get("resourceGuid") if old else machines.unique_id(state)
             for address in new.get("ipConfigurations", [])[:1]:

@@ -14,7 +14,6 @@ from ndforge.spec.fields import (
     ConflictError,
     GroupName,
     PreflightMode,
-    Price,
     Zone,
     id_of,
 )
@@ -73,7 +72,6 @@ class ClusterSpec(SiteSpec, HeadSpec, NetworkSpec, StorageSpec):
         "Standard_D2s_v5"
     )
 
-    usd_per_node_hour: Annotated[Price | None, NOTHING] = None
     assign_roles: Annotated[bool | None, REPLACES_PARTS] = None
     data_access: Annotated[Literal["read", "write"], ANY_CASE, REPLACES_PARTS] = "read"
 

@@ -8,13 +8,14 @@ from pydantic.alias_generators import to_camel
 
 from ndforge.catalogue import managed_lustre
 from ndforge.spec import site_values
-from ndforge.spec.fields import ConflictError, Integer
+from ndforge.spec.fields import ConflictError, Integer, Price, with_files
 from ndforge.spec.models import ADMIN_UID, PoolSpec
 from ndforge.spec.on_change import NEEDS_SYNC, Effect, OnChange, rebuilds_head, rebuilds_nodes
 from ndforge.spec.site_values import AZURE_FILES, NO_HOME
 from ndforge.spec.slurm_conf import parameters
+from ndforge.spec.teams import Teams, TeamSpec, remote_write, rule_file
 from ndforge.spec.users import Users
-from ndforge_node.site import HOME, LUSTRE, Share, Site, Slurm, User
+from ndforge_node.site import HOME, LUSTRE, Share, Site, Slurm, Team, User
 
 # Never to change: a node that is added later must not be newer than the running controller.
 _SLURM_VERSION = "25.11.5"
@@ -71,6 +72,15 @@ class SiteSpec(PoolSpec):
     microsoft_mirror: Mirror = "https://packages.microsoft.com"
     github_mirror: Mirror = "https://github.com"
 
+    monitoring: Annotated[bool, NEEDS_SYNC] = True
+    alert_rules: Annotated[Annotated[str, with_files(rule_file)] | None, NEEDS_SYNC] = None
+    metrics_remote_write: Annotated[
+        Annotated[str, AfterValidator(remote_write)] | None, NEEDS_SYNC
+    ] = None
+    usd_per_node_hour: Annotated[Price | None, NEEDS_SYNC] = None
+    accounting: Annotated[bool, NEEDS_SYNC] = True
+    teams: Annotated[Teams, NEEDS_SYNC] = Field(default={})
+
     users: Annotated[Users, NEEDS_SYNC] = ()
     home_gb: Annotated[
         Integer, Field(ge=100, le=102_400), OnChange(Effect.IN_PLACE, "FileShare", "shareQuota")
@@ -97,6 +107,21 @@ class SiteSpec(PoolSpec):
     @property
     def runs_slurm(self) -> bool:
         return self.scheduler == "slurm"
+
+    @property
+    def has_accounting(self) -> bool:
+        """Whoever names a store of their own keeps that one."""
+        is_theirs = "accountingstoragetype" in map(str.lower, self.slurm_conf)
+        return self.runs_slurm and self.accounting and not is_theirs
+
+    @property
+    def all_teams(self) -> list[Team]:
+        """A team that only a user names has the default share, and no limit."""
+        named = {user.team: TeamSpec() for user in self.users if user.team} | self.teams
+        return [
+            Team(name, team.share, team.max_gpus, [u.name for u in self.users if u.team == name])
+            for name, team in sorted(named.items())
+        ]
 
     @property
     def home_kind(self) -> str:
@@ -150,6 +175,15 @@ class SiteSpec(PoolSpec):
         return self
 
     @model_validator(mode="after")
+    def _teams_are_spelt_alike(self) -> Self:
+        """A typing error would take a user out of their team's limit."""
+        for user in self.users:
+            if self.teams and user.team and user.team not in self.teams:
+                cause = f"{user.name} is in the team {user.team}, which `teams` does not list"
+                raise ConflictError("users", cause, fix=f"use one of: {', '.join(self.teams)}")
+        return self
+
+    @model_validator(mode="after")
     def _mounts_are_apart(self) -> Self:
         own = [LUSTRE] if self.lustre_tib else []
         paths = sorted(f"{path}/" for path in (self.scratch_path, *self.lustre, *own))
@@ -175,6 +209,9 @@ class SiteSpec(PoolSpec):
         for field, applies, needs in [
             ("slurm_version", self.runs_slurm, "scheduler: slurm"),
             ("slurm_conf", self.runs_slurm, "scheduler: slurm"),
+            ("alert_rules", self.runs_slurm and self.monitoring, "Slurm and monitoring"),
+            ("metrics_remote_write", self.runs_slurm and self.monitoring, "Slurm and monitoring"),
+            ("teams", self.has_accounting, "Slurm and accounting"),
             ("home_gb", self.has_home_share, f"home: {AZURE_FILES}"),
             ("home_options", self.home_kind != NO_HOME, "a home"),
             ("lustre_speed", self.lustre_tib, "lustreTib"),

@@ -11,6 +11,7 @@ from ndforge import values
 from ndforge.errors import InputError
 from ndforge.spec import sshkey
 from ndforge.spec.fields import Integer, NestedModel, with_files
+from ndforge.spec.teams import team_name
 from ndforge_node.site import User
 
 # A name's id is stored in the files that its user owns, so this range is fixed for good.
@@ -55,6 +56,7 @@ class UserSpec(NestedModel):
     ]
     uid: Annotated[Integer, AfterValidator(_free_id)] | None = None
     sudo: bool = False
+    team: Annotated[str, BeforeValidator(team_name)] | None = None
 
     @property
     def account(self) -> User:

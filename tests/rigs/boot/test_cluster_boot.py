@@ -28,6 +28,8 @@ def deploy(key, **keys):
         users=[{"name": "ada", "sshPublicKey": key, "sudo": True}],
         microsoftMirror=MIRROR,
         containers=False,
+        monitoring=False,
+        accounting=False,
         gate={"bootWaitSeconds": 45, "toolTimeoutSeconds": 240} | keys.pop("gate", {}),
         **keys,
     )

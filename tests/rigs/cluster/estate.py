@@ -29,6 +29,8 @@ class Estate(Deployed):
     `before_boot(machine)` may be replaced, to give a new or rebooting machine a fault.
     """
 
+    extras = rig.UNRECORDED
+
     def __init__(self, folder, stack, keys):
         self.folder, self._stack = folder, stack
         self.home = folder / "home"
@@ -36,7 +38,8 @@ class Estate(Deployed):
         self.key = folder / "id_ed25519"
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", self.key], check=True)
         public = self.key.with_suffix(".pub").read_text().strip()
-        slurm = {"slurmVersion": rig.slurm_version()} if keys.get("scheduler") != "none" else {}
+        slurm = {"slurmVersion": rig.slurm_version()} | self.extras
+        slurm = {} if keys.get("scheduler") == "none" else slurm
         self.admin = {"name": ADMIN, "sshPublicKey": public, "uid": 20_000}
         defaults = {
             "sshPublicKey": str(self.key.with_suffix(".pub")),

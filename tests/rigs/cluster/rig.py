@@ -43,6 +43,8 @@ _ACTIVITY = (
     "--query-gpu=utilization.gpu,utilization.memory,power.draw,power.limit "
     "--format=csv,noheader,nounits"
 )
+# The daemons take seconds to start, so only the tests that are about them have them.
+UNRECORDED = {"monitoring": False, "accounting": False}
 _ENDED = ("COMPLETED", "FAILED", "CANCELLED")
 _PATIENCE_SECONDS = 400  # only keeps a broken test from hanging
 
@@ -154,6 +156,7 @@ class Lab(Queue):
                 ],
                 "githubMirror": f"http://{GATEWAY}:{mirror.server_address[1]}",
                 "containers": False,
+                **UNRECORDED,
                 "approveMaintenance": True,
                 "environment": {"NDFORGE_SHARED": "/home"},
                 "gate": {"bootWaitSeconds": 1},

@@ -25,6 +25,8 @@ JOB = f"#!/bin/sh -e\nsrun bash -c '{WAITING_STEP}'\nsrun echo again\n"
 
 
 class ReleasedEstate(estate.Estate):
+    extras = {}  # noqa: RUF012 - the release has no such keys
+
     def deploy(self):
         (own := self.folder / "released").mkdir()
         script = released.script("deploy.py")

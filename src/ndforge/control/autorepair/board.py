@@ -16,9 +16,9 @@ from ndforge.control.autorepair.history import Entry
 from ndforge.control.autorepair.view import Orders
 from ndforge.control.ports import Order, Request
 from ndforge_node.site import CONTROLLER_DISK
+from ndforge_node.site import REPAIR_FOLDER as FOLDER
 
 FORMAT = 1
-FOLDER = f"{CONTROLLER_DISK}/repair"
 ORDERS, REPORT, LOG, EVIDENCE = "orders.json", "report.json", "log.json", "evidence"
 MOST_EVIDENCE_BYTES = 1_000_000_000
 

@@ -25,8 +25,9 @@ from ndforge.placement import CLUSTER_TAG
 from ndforge.spec.site_values import AZURE_FILES
 from ndforge.words import counted, grouped, listed
 from ndforge_node.findings import Finding, Status
+from ndforge_node.slurm.client import PAUSED
 
-PURPOSE = "paused"
+PURPOSE = PAUSED
 
 _POLL_SECONDS = 5
 _HEAD_BOOT_SECONDS = 300

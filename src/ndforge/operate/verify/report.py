@@ -1,4 +1,4 @@
-"""One HTML file that needs no network and runs no script."""
+"""A verification as one page."""
 
 import re
 from collections import Counter
@@ -8,33 +8,21 @@ from importlib.resources import files
 
 from ndforge.control.fabric.runs import Run
 from ndforge.control.fabric.stage_result import StageResult
+from ndforge.operate import pages
 from ndforge.operate.verify import charts
 from ndforge.operate.verify.results import LEFT_OUT, Verification, company, detail, outcome
 from ndforge.words import counted
 from ndforge_node.findings import Finding, Status, worst
 
 _MOST_ROWS_OPEN = 10
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _SIGNS = {"pass": "✓", "warn": "!", "unknown": "?", "fail": "✕", LEFT_OUT: "·"}
 
 
 def render(result: Verification) -> str:
     verdict = worst(result.findings).value
     style = files(__package__).joinpath("report.css").read_text(encoding="utf-8")
-    body = "\n".join(_sections(result))
-    return f"""\
-<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<title>{escape(result.cluster)}: {verdict}</title>
-<style>
-{style}</style>
-<h1>{escape(result.cluster)} {_badge(verdict)}</h1>
-{body}
-</html>
-"""
+    body = "\n".join([f"<h1>{escape(result.cluster)} {_badge(verdict)}</h1>", *_sections(result)])
+    return pages.page(f"{result.cluster}: {verdict}", style, body)
 
 
 def _sections(result: Verification) -> Iterator[str]:
@@ -48,7 +36,9 @@ def _sections(result: Verification) -> Iterator[str]:
     rest = problems[_MOST_ROWS_OPEN:]
     yield _table((), problems[:_MOST_ROWS_OPEN] if rest else problems + passes)
     if rest:
-        yield _folded(f"{len(rest)} more, and {len(passes)} that pass", _table((), rest + passes))
+        yield pages.folded(
+            f"{len(rest)} more, and {len(passes)} that pass", _table((), rest + passes)
+        )
     if any(stage_result.curve for stage_result in result.stage_results):
         yield "<h2>Bandwidth curve</h2>"
         yield charts.curves(result)
@@ -113,18 +103,11 @@ def _runs(stage_result: StageResult) -> Iterator[str]:
         if runs:
             is_open = runs is bad and len(runs) <= _MOST_ROWS_OPEN
             table = _table(heads, map(cells, runs))
-            yield _folded(f"{counted(len(runs), 'run')} {said}", table, is_open=is_open)
+            yield pages.folded(f"{counted(len(runs), 'run')} {said}", table, is_open=is_open)
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    head = f"<tr>{''.join(f'<th>{each}</th>' for each in heads)}</tr>" if heads else ""
-    lines = (f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
-    opening = f'<div class="scroll"><table class="{"runs" if heads else "findings"}">'
-    return "\n".join([opening + head, *lines, "</table></div>"])
-
-
-def _folded(summary: str, content: str, *, is_open: bool = False) -> str:
-    return f"<details{' open' if is_open else ''}><summary>{summary}</summary>{content}</details>"
+    return pages.table(heads, rows, "runs" if heads else "findings")
 
 
 def _badge(kind: str) -> str:

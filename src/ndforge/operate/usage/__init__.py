@@ -1,0 +1,1 @@
+"""Where the money goes: `ndforge report` and `ndforge dashboard`."""
