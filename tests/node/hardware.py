@@ -102,7 +102,9 @@ def write_h100(root):
         "/etc/nccl.conf": f"NCCL_TOPO_FILE={TOPOLOGY_FILE}",
         "/sys/class/infiniband/mlx5_an0/ports/1/link_layer": "Ethernet",
         "/sys/class/infiniband/mlx5_an0/ports/1/state": "4: ACTIVE",
+        "/sys/class/infiniband/mlx5_an0/ports/1/phys_state": "5: LinkUp",
         "/sys/class/infiniband/mlx5_an0/ports/1/rate": "100 Gb/sec (4X EDR)",
+        "/sys/class/infiniband/mlx5_an0/ports/1/counters/link_downed": 0,
     }
     placed = ["", ""]
     for index, (gpu, adapter) in enumerate(zip(GPUS, ADAPTERS, strict=True)):
@@ -122,7 +124,8 @@ def write_h100(root):
         } | {f"counters/{name}": 0 for name in COUNTERS}
         files |= {f"{port_folder(index)}/{name}": text for name, text in port.items()}
         for name in ("fw_ver", "board_id", "hca_type"):
-            files[f"/sys/class/infiniband/mlx5_ib{index}/{name}"] = "made-up"
+            for each in (f"mlx5_ib{index}", "mlx5_an0"):
+                files[f"/sys/class/infiniband/{each}/{name}"] = "made-up"
         files[f"/sys/class/infiniband/mlx5_ib{index}/device/uevent"] = f"PCI_SLOT_NAME={adapter}"
     cpus = (
         f'<cpu numaid="{node}"><pci busid="ffff:ff:0{node}.0" class="0x060400">{below}</pci></cpu>'

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 
 from ndforge_node.errors import UsageError
 from ndforge_node.monitoring import associations
@@ -41,7 +40,7 @@ _GRANT = (
     "CREATE USER IF NOT EXISTS slurm@localhost IDENTIFIED VIA unix_socket; "
     "GRANT ALL ON slurm_acct_db.* TO slurm@localhost"
 )
-_START_SECONDS = 120
+_PORT = 6819
 
 
 def start(machine: Machine) -> None:
@@ -61,8 +60,8 @@ def start(machine: Machine) -> None:
     # The controller must enter itself. Since 24.11 it refuses a record that has another id.
     if not machine.host.read(str(slurm_conf.ACCOUNTING_FILE)):
         _tell_the_controller(machine, stores)
-    _await(
-        machine, "the controller's record", lambda: machine.ask("sacctmgr", "-n", "list", "cluster")
+    services.await_unit(
+        machine, "slurmctld", lambda: machine.ask("sacctmgr", "-n", "list", "cluster")
     )
     associations.reconcile(machine.host, wanted)
     has_limits = any(team.max_gpus is not None for team in wanted.teams)
@@ -104,7 +103,9 @@ def _start_database(machine: Machine) -> None:
     machine.run("chown", "-R", "mysql:", _DATA)  # a rebuilt head may give it another id
     services.run(machine, "database", "mysql", _SERVER, more="RuntimeDirectory=ndforge-database\n")
     client = ("mariadb", "--no-defaults", f"--socket={_SOCKET}", "--execute")
-    _await(machine, "MariaDB", lambda: machine.ask(*client, f"{_GRANT}; SELECT 1"))
+    services.await_unit(
+        machine, "ndforge-database", lambda: machine.ask(*client, f"{_GRANT}; SELECT 1")
+    )
 
 
 def _start_slurmdbd(machine: Machine) -> None:
@@ -115,12 +116,4 @@ def _start_slurmdbd(machine: Machine) -> None:
     machine.run("chown", "slurm:", _CONFIG_FILE)
     more = f"RuntimeDirectory=ndforge-slurmdbd\nEnvironment=MYSQL_UNIX_PORT={_SOCKET}\n"
     services.run(machine, "slurmdbd", "slurm", f"{_SLURMDBD} -D", more=more, anew=changed)
-    _await(machine, "slurmdbd", lambda: machine.ask("ss", "-Hltn", "sport", "= :6819"))
-
-
-def _await(machine: Machine, what: str, is_up: Callable[[], object]) -> None:
-    for _ in range(_START_SECONDS):
-        if is_up():
-            return
-        machine.host.sleep(1)
-    raise StepError(f"{what} has not come up; see `journalctl -u 'ndforge-*' -u slurmctld`")
+    services.await_port(machine, "slurmdbd", _PORT)

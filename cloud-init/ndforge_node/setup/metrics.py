@@ -119,9 +119,9 @@ def _start_exporter(machine: Machine, is_head: bool) -> None:
         "--web.disable-exporter-metrics --collector.disable-defaults",
         *(f"--collector.{name}" for name in _COLLECTORS),
         f"--collector.filesystem.fs-types-exclude=^({left_out})",
-        "--collector.netdev.device-include=^eth",
     )
     services.run(machine, "exporter", _USER, f"/usr/bin/prometheus-node-exporter {' '.join(flags)}")
+    services.await_port(machine, "exporter", EXPORTER_PORT)
 
 
 def _start_prometheus(machine: Machine, wanted: Monitoring) -> None:
@@ -158,3 +158,5 @@ def _start_prometheus(machine: Machine, wanted: Monitoring) -> None:
         f"--web.listen-address=127.0.0.1:{PROMETHEUS_PORT}",
         anew=any(changes),
     )
+    services.await_port(machine, "alertmanager", ALERTMANAGER_PORT)
+    services.await_port(machine, "prometheus", PROMETHEUS_PORT)

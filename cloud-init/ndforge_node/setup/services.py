@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ndforge_node.setup import packages
-from ndforge_node.setup.machine import Machine
+from ndforge_node.setup.machine import Machine, StepError
 
 _UNITS = "/etc/systemd/system"
+_START_SECONDS = 60
 # Nothing enables these: the setup starts them, once their disk is mounted.
 _UNIT = """\
 [Unit]
@@ -40,6 +41,18 @@ def run(
     if changed := machine.host.save(f"{_UNITS}/{unit}", text):
         machine.run("systemctl", "daemon-reload")
     machine.run("systemctl", "restart" if changed or anew else "start", unit)
+
+
+def await_port(machine: Machine, name: str, port: int) -> None:
+    await_unit(machine, f"ndforge-{name}", lambda: machine.ask("ss", "-Hltn", f"sport = :{port}"))
+
+
+def await_unit(machine: Machine, unit: str, is_up: Callable[[], object]) -> None:
+    for _ in range(2 * _START_SECONDS):
+        if is_up():
+            return
+        machine.host.sleep(0.5)
+    raise StepError(f"{unit} has not come up; see `journalctl -u {unit}`")
 
 
 def if_set_up(machine: Machine, verb: str, *names: str) -> None:

@@ -23,7 +23,7 @@ from ndforge.operate.usage import report as reporting
 from ndforge.operate.usage.ledger import Spender
 from ndforge.operate.usage.report import WORDS, Report, gpu_hours_of, stamp
 from ndforge.operate.usage.runs import Part
-from ndforge.words import dollars, duration, figure, percent
+from ndforge.words import dollars, duration, percent
 from ndforge_node.findings import render_text
 
 SinceOption = Annotated[
@@ -103,7 +103,7 @@ def _paragraphs(found: Report) -> Iterator[str]:
 
     def figures(gpu_hours: float) -> list[str]:
         usd = found.usd(gpu_hours)
-        return [figure(gpu_hours, 1), "-" if usd is None else dollars(usd)]
+        return [f"{gpu_hours:,.1f}", "-" if usd is None else dollars(usd)]
 
     def spenders(title: str, listed: Sequence[Spender]) -> Iterator[str]:
         rows = [

@@ -1,12 +1,11 @@
 """The custom data that the cluster component emits, booted with real cloud-init, systemd and mdadm.
 
-There are four boots: the first, then three different futures of that node, side by side. The
-extension comes only in the one with a failing mkfs, so all others show what the core does alone.
+There are four boots: the first, then three different futures of that node. The extension
+comes only in the one with a failing mkfs, so all others show what the core does alone.
 """
 
 import base64
 import json
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -56,14 +55,15 @@ def boots(tmp_path_factory):
     foreign_disk = moved.local_disks[2]
     moved.give_away(foreign_disk)
     foreign_content = foreign_disk.read_bytes()
-    with ThreadPoolExecutor() as pool:
-        later = {
-            "reboot": pool.submit(node.boot, "reboot"),
-            "redeploy": pool.submit(moved.boot, "redeploy"),
-            "failing_mkfs": pool.submit(broken.boot, "failing_mkfs"),
-        }
+    # In turn: a guest's timers run by the clock, so a slowed guest also has more to do.
+    seen = {
+        "first": first,
+        "reboot": node.boot("reboot"),
+        "redeploy": moved.boot("redeploy"),
+        "failing_mkfs": broken.boot("failing_mkfs"),
+    }
     return SimpleNamespace(
-        seen=lambda name: first if name == "first" else later[name].result(),
+        seen=seen.get,
         foreign_disk_is_unchanged=foreign_disk.read_bytes() == foreign_content,
         other_nvme_bytes=set(node.other_nvme_disk.read_bytes()),
     )

@@ -117,7 +117,7 @@ def test_a_gpu_is_labelled_with_its_job_and_a_requeue_is_listed_with_its_cause(l
     lab.await_output(job, "is safe")
     [node] = [each for each in lab.nodes if each.name == lab.job(job, "BatchHost")]
     held = until(lambda: lab.query(f'ndforge_gpu_power_watts{{slurm_job="{job}"}}'), 1)
-    assert [(it["metric"]["user"], it["metric"]["node"]) for it in held] == [(USER, node.name)] * 2
+    assert [(it["metric"]["user"], it["metric"]["node"]) for it in held] == [(USER, node.name)] * 8
     assert until(lambda: lab.query(f'ndforge_job_saved_timestamp_seconds{{slurm_job="{job}"}}'), 1)
     node.write("/rig/kernel.log", OFF_THE_BUS)
     node.run_gate()

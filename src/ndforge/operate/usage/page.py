@@ -47,7 +47,7 @@ def _sections(report: Report, live: Live | None) -> Iterator[str]:
     rows = (
         [
             f'<i class="{part}"></i>{WORDS[part]}',
-            figure(hours[part], 1),
+            f"{hours[part]:,.1f}",
             _cost(report, hours[part]),
             percent(hours[part] / whole) if whole else "-",
         ]
@@ -69,7 +69,7 @@ def _spenders(report: Report, spenders: Sequence[Spender]) -> str:
         whose = ", ".join(filter(None, (each.job and f"job {each.job}", each.user, each.team)))
         return [
             f'{escape(each.name)} <span class="faint">{escape(whose)}</span>',
-            figure(each.total, 1),
+            f"{each.total:,.1f}",
             _cost(report, each.total),
             charts.bar(each.hours, spenders[0].total),
         ]

@@ -12,7 +12,7 @@ from ndforge.control import node_names
 from ndforge.operate.usage.sources import Drain, Run
 from ndforge_node.jobs import attempts
 from ndforge_node.jobs.attempts import CRASH, DONE, HANG, MAINTENANCE, Attempt
-from ndforge_node.slurm.client import BOOTING, HOLD_PREFIX
+from ndforge_node.slurm.client import HOLD_PREFIX
 
 
 class Part(StrEnum):
@@ -36,6 +36,7 @@ _BY_STATE = {
     "TIMEOUT": "its time limit",
     "OUT_OF_MEMORY": "it ran out of memory",
 }
+_OF_A_BOOT = ("ndforge: verdict:", "First Registration")
 # A drain explains an interruption if it comes so long before it, or after it.
 _DRAIN_BEFORE, _DRAIN_AFTER = 15 * 60, 3 * 60
 
@@ -102,7 +103,7 @@ def stops(runs: Sequence[Run], drains: Sequence[Drain], now: float) -> Iterator[
     for run in sorted(runs, key=lambda run: run.start):
         by_job[run.job].append(run)
     for drain in sorted(drains, key=lambda drain: drain.time):
-        if not drain.reason.startswith(BOOTING):
+        if not drain.reason.startswith(_OF_A_BOOT):
             by_node[drain.node].append(drain)
     for of_job in by_job.values():
         for run, after in zip_longest(of_job, of_job[1:]):

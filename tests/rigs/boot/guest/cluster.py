@@ -28,7 +28,8 @@ def provide_the_surroundings():
 
 
 def await_the_extension():
-    until(lambda: unit("rig-extension", "ActiveState") != "active")
+    # Not by systemctl, which loses its connection when the setup reloads systemd.
+    until(lambda: not Path("/sys/fs/cgroup/system.slice/rig-extension.service").exists())
     report("extension", Path("/run/extension.log").read_text())
     report("agent", agent_digests())
     report("problems", problems())
@@ -132,7 +133,7 @@ def sync():
 
 def node_again():
     """There is no mirror now, and no extension."""
-    until(lambda: unit("ndforge-setup", "ActiveState") == "active")
+    until(lambda: sh("systemctl is-active ndforge-setup", check=False) == "active")
     report("problems", problems())
     order = sh("journalctl -b -o cat _PID=1")
     report("slurmd starts", len(re.findall("Started slurmd", order)))

@@ -1,9 +1,10 @@
 """The guest's metadata service. It lists the synthetic events in a file, until a reboot."""
 
 import json
+import time
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from socketserver import TCPServer
+from socketserver import ThreadingTCPServer
 
 EVENTS = Path("/run/rig-events.json")
 APPROVALS = Path("/run/rig-approvals")
@@ -11,6 +12,8 @@ APPROVALS = Path("/run/rig-approvals")
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if "/instance/" not in self.path:
+            time.sleep(3)  # a poll each second is costly under emulation
         events = json.loads(EVENTS.read_text()) if EVENTS.exists() else []
         self.reply("gpu_0" if "/instance/" in self.path else json.dumps({"Events": events}))
 
@@ -30,4 +33,4 @@ class Handler(BaseHTTPRequestHandler):
 
 if "rig.scenario=" not in Path("/proc/cmdline").read_text():
     raise SystemExit("this runs only inside the test guest")
-TCPServer(("169.254.169.254", 80), Handler).serve_forever()
+ThreadingTCPServer(("169.254.169.254", 80), Handler).serve_forever()

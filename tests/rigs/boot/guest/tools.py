@@ -23,10 +23,12 @@ def sh(command, check=True):
 
 def until(condition):
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        time.sleep(2)  # most conditions start a process, which is costly under emulation
+    while (asked := time.monotonic()) < deadline:
+        if condition():
+            return
+        # Many conditions start a process, which is costly under emulation.
+        time.sleep(min(1 + 6 * (time.monotonic() - asked), 12))
+    raise TimeoutError
 
 
 def lines(file):
