@@ -3,10 +3,11 @@ BIN := .venv/bin
 READY := .venv/.ready
 BLOB_TOOLS := .venv/blob/.ready
 KUBE_TOOLS := .venv/kube/.ready
+ACTIONLINT := .venv/actionlint/.ready
 TRAINERS := .venv/trainers/.ready
 UNUSED_MODULES := /debugpy/|/aio/|pulumi_azure_native/(?!(authorization|compute|containerservice|managedidentity|network|privatedns|resources|storage|storagecache)/)\w+/
 
-.PHONY: setup demo test test-e2e boot-image test-boot test-cluster test-jobs test-operations test-trainers test-monitoring test-kubernetes lint docs bench-preflight bench-preview bench-watcher bench-checkpoint bench-resume bench-signal bench-recovery bench-report bench-status check-install constraints
+.PHONY: setup demo test test-e2e boot-image test-boot test-cluster test-jobs test-operations test-trainers test-monitoring test-team test-kubernetes lint docs bench-preflight bench-preview bench-watcher bench-checkpoint bench-resume bench-signal bench-recovery bench-report bench-status check-install constraints
 
 setup: $(READY)
 	@$(BIN)/python -m ndforge.engine.install >/dev/null
@@ -53,6 +54,14 @@ test-trainers: $(READY) $(BLOB_TOOLS) $(TRAINERS)
 test-monitoring: $(READY)
 	.ci/offline $(BIN)/pytest tests/rigs/monitoring
 
+test-team: setup $(BLOB_TOOLS) $(ACTIONLINT)
+	.ci/offline $(BIN)/pytest tests/rigs/team
+
+$(ACTIONLINT):
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels --channel conda-forge \
+	  actionlint=1.7.12 shellcheck
+	@touch $@
+
 # The rig's machines run these with their own /usr/bin/python3, and compile only what they import.
 $(TRAINERS): tests/rigs/trainers/requirements.txt | $(READY)
 	rm -rf $(@D)
@@ -83,8 +92,7 @@ lint: $(READY)
 	$(BIN)/mypy stacks/__main__.py
 
 docs: $(READY)
-	{ sed '/^## Rules$$/q' docs/policies.md; echo; $(BIN)/python -m ndforge_policies.reference; } > .venv/policies.md
-	mv .venv/policies.md docs/policies.md
+	$(BIN)/python docs/reference/generate.py
 	$(BIN)/python -m ndforge.changes.reference docs/configuration.md docs/aks.md
 
 # AZ=/path/to/az adds the Azure CLI as a baseline.

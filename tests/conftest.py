@@ -24,6 +24,7 @@ _SLOW = [
         "rigs/cluster",
         "rigs/kubernetes",
         "rigs/monitoring",
+        "rigs/team",
         "rigs/trainers",
         "upgrade/test_deployed.py",
         "upgrade/test_operations.py",

@@ -108,6 +108,7 @@ CLUSTER_CHANGES = {
     "autoRepair": To("reboot", {"sshFrom": []}),
     "repairSize": To("D4s_v5", {"autoRepair": "reboot"}),
     "usdPerNodeHour": To(50),
+    "bastionId": To(f"{CORP}/Microsoft.Network/bastionHosts/door"),
     "assignRoles": To(False),
     "dataAccess": To("write"),
 }

@@ -18,6 +18,7 @@ PRIVATE_DNS_ZONE = "Microsoft.Network/privateDnsZones"
 AKS_CLUSTER = "Microsoft.ContainerService/managedClusters"
 AKS_POOL = f"{AKS_CLUSTER}/agentPools"
 SUBNET = "Microsoft.Network/virtualNetworks/subnets"
+BASTION = "Microsoft.Network/bastionHosts"
 LUSTRE = "Microsoft.StorageCache/amlFilesystems"
 
 EMPTY_TEMPLATE: dict[str, object] = {

@@ -11,6 +11,7 @@ from ndforge.catalogue.sizes import (
     lookup,
     nearest,
     refuse_unrentable,
+    require_region,
     unknown_size,
 )
 
@@ -26,5 +27,6 @@ __all__ = [
     "lookup",
     "nearest",
     "refuse_unrentable",
+    "require_region",
     "unknown_size",
 ]

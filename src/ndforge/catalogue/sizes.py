@@ -193,3 +193,15 @@ def refuse_unrentable(name: str) -> None:
             "Azure OpenAI, and Azure lists no VM size with them",
             fix="use Standard_ND96isr_H100_v5, or another size from `ndforge sizes`",
         )
+
+
+def require_region(name: str) -> None:
+    """For a new stack's file. The file itself may name any region, as Azure keeps adding them."""
+    known = [*GPU_REGIONS, *_DATA["other_regions"]]
+    if name not in known:
+        close = difflib.get_close_matches(name[:100], known, n=2, cutoff=0.8)
+        guess = (
+            f"did you mean {' or '.join(sorted(close))}?" if close else "give one such as eastus."
+        )
+        fix = f"{guess} For a region that is new, change ndforge:region in the file afterwards"
+        raise InputError(f"ndforge knows no region named {name[:100]}", fix=fix)

@@ -7,6 +7,8 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from ndforge.cli.spinner import paused
+from ndforge.cli.terminal import fitted
 from ndforge.errors import InputError, NdforgeError
 
 T = TypeVar("T")
@@ -39,5 +41,6 @@ def require_someone_to_ask(yes: bool) -> None:
 
 def confirm(question: str, *, yes: bool) -> None:
     require_someone_to_ask(yes)
-    if not yes and not typer.confirm(question, err=True):
-        raise NdforgeError("cancelled; nothing was changed")
+    with paused():
+        if not yes and not typer.confirm(fitted(question, sys.stderr), err=True):
+            raise NdforgeError("cancelled; nothing was changed")

@@ -12,7 +12,8 @@ from ndforge.arm.machines import held
 from ndforge.arm.properties import dig
 from ndforge.changes.loss import SCARCE, giving_back
 from ndforge.cli.common import SshKeyOption, SshUserOption, StackOption, YesOption, confirm
-from ndforge.cli.terminal import say
+from ndforge.cli.spinner import paused
+from ndforge.cli.terminal import say, show
 from ndforge.engine.state import State
 from ndforge.engine.teardown import Teardown
 from ndforge.errors import NdforgeError
@@ -51,7 +52,7 @@ def destroy(
         removal = Removal.of(claim, purge_data=purge_data, delete_lustre=delete_lustre)
         teardown = removal.teardown
         if not (removal.count or teardown.kept):
-            print(f"The state of {name} in this Pulumi backend is empty, so nothing was removed.")
+            show(f"The state of {name} in this Pulumi backend is empty, so nothing was removed.")
             return
         if removal.count:
             say(f"This deletes {counted(removal.count, 'resource')}.")
@@ -142,7 +143,9 @@ def _confirm(teardown: Teardown, *, yes: bool) -> None:
     for kind, name, content in doomed:
         say(f"It deletes the {kind} {name} and {content} in it, for good.")
         say(f"Type the {kind.split()[-1]}'s name to go on:")
-        if sys.stdin.readline().strip() != name:
+        with paused():
+            typed = sys.stdin.readline()
+        if typed.strip() != name:
             raise NdforgeError(f"that is not the {kind.split()[-1]}'s name; nothing was deleted")
 
 
@@ -154,26 +157,26 @@ def _say_what_is_left(left: Teardown, stack: str) -> None:
     for account in left.storage_accounts:
         name, group = dig(account, "outputs.name"), dig(account, "inputs.resourceGroupName")
         billed = "the home share's whole size" if _is_home(account) else "the data in it"
-        print(f"Kept the storage account {name} in {group}. It still bills for {billed}.")
+        show(f"Kept the storage account {name} in {group}. It still bills for {billed}.")
     if left.storage_accounts:
-        print("The next `ndforge up` attaches the data; `ndforge destroy --purge-data` deletes it.")
+        show("The next `ndforge up` attaches the data; `ndforge destroy --purge-data` deletes it.")
     for account in left.storage_accounts:
         if not _is_home(account):
-            print(f"To fetch from it: `ndforge checkpoint ls -s {stack}`, or `data ls`.")
+            show(f"To fetch from it: `ndforge checkpoint ls -s {stack}`, or `data ls`.")
             if dig(account, "inputs.publicNetworkAccess") == "Disabled":
-                print(f"It is closed now: {OPEN_THE_STORAGE}.")
+                show(f"It is closed now: {OPEN_THE_STORAGE}.")
     if left.lustre:
         name, size = dig(left.lustre, "outputs.name"), dig(left.lustre, "inputs.storageCapacityTiB")
-        print(f"Kept the Lustre filesystem {name} and its network. It bills for all {size:g} TiB.")
-        print(
+        show(f"Kept the Lustre filesystem {name} and its network. It bills for all {size:g} TiB.")
+        show(
             "`up` with ndforge:nodes: 0 mounts it on a head; `destroy --delete-lustre` deletes it."
         )
     for group, reason in left.occupied_groups.items():
-        print(f"Kept the resource group {group.rpartition('/')[2]}, which {reason}.")
+        show(f"Kept the resource group {group.rpartition('/')[2]}, which {reason}.")
     for resource in left.kept_for_others:
         if resource["id"] not in left.occupied_groups:
-            print(f"Kept {resource['id']}, which is protected and may still bill.")
+            show(f"Kept {resource['id']}, which is protected and may still bill.")
     for resource in left.removed:
-        print(f"Kept {resource['id']}, which a protected resource needs. It may still bill.")
+        show(f"Kept {resource['id']}, which a protected resource needs. It may still bill.")
     if not (left.kept or left.removed):
-        print("Nothing of this stack is left in Azure.")
+        show("Nothing of this stack is left in Azure.")

@@ -8,7 +8,8 @@ import typer
 
 from ndforge import catalogue
 from ndforge.cli.common import JsonOption
-from ndforge.cli.terminal import wants_colour
+from ndforge.cli.spinner import paused
+from ndforge.cli.terminal import show, wants_colour
 from ndforge.diagnose import files
 from ndforge.diagnose.expectations import Expectations
 from ndforge.diagnose.report import Diagnosis, as_json, as_text, overall, printable
@@ -32,14 +33,18 @@ def diagnose(
         raise InputError(f"--nodes is {nodes}", fix="give 1 or more")
     expected = Expectations(None if size is None else catalogue.lookup(size), nodes)
     diagnoses = [(name, _diagnose(name, expected)) for name in names]
-    print(as_json(diagnoses) if json_output else as_text(diagnoses, colour=wants_colour()))
+    if json_output:
+        print(as_json(diagnoses))
+    else:
+        show(as_text(diagnoses, colour=wants_colour()))
     raise typer.Exit(overall(diagnoses).exit_code)
 
 
 def _diagnose(name: str, expected: Expectations) -> Diagnosis:
     try:
         if name == "-":
-            return files.diagnose(sys.stdin.buffer, expected)
+            with paused():  # someone may be pasting
+                return files.diagnose(sys.stdin.buffer, expected)
         with Path(name).open("rb") as file:
             return files.diagnose(file, expected)
     except OSError as error:

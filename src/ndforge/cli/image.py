@@ -12,7 +12,10 @@ from ndforge.control.upgrade import image
 from ndforge.operate.session import Session
 
 
-@on_stack
+@on_stack(
+    instead="change `image_version` there and run `ndforge up`. Then try it on two nodes with "
+    "`ndforge node reimage --cluster NAME NODE...`, and reimage the rest"
+)
 @changing("image upgrade")
 def upgrade(
     cluster: Session,

@@ -14,13 +14,14 @@ import typer
 from ndforge import values
 from ndforge.cli import stacks
 from ndforge.cli.common import SshKeyOption, SshUserOption, StackOption, confirm, parsed
-from ndforge.cli.terminal import say, wants_colour
+from ndforge.cli.terminal import say, show, wants_colour
 from ndforge.control.activity import WhenBusy
 from ndforge.engine.project import Project, find_root
 from ndforge.engine.state import Place
 from ndforge.errors import InputError
 from ndforge.naming import Names
 from ndforge.operate.session import Session, StackConfig
+from ndforge.spec import NAMESPACE
 from ndforge.words import listed
 from ndforge_node.findings import Finding, render_json, render_text, worst
 
@@ -48,17 +49,39 @@ def optional_nodes(help_text: str) -> Any:
 
 
 def on_cluster(command: Command) -> Callable[..., None]:
-    """Like `on_stack`, for a command that needs no stack."""
-    return on_stack(command, cluster_name=ClusterOption, resource_group=GroupOption)
+    """For a command that works with a stack or without one."""
+    return _with_session(command, ClusterOption, GroupOption)
 
 
-def on_stack(command: Command, **more: Any) -> Callable[..., None]:
+def on_stack(instead: str) -> Callable[[Command], Callable[..., None]]:
+    """For a command that edits the stack's config. `instead` is the way for any other program."""
+    hidden = (
+        Annotated[str | None, typer.Option(*names, hidden=True)]
+        for names in (["--cluster"], ["--resource-group", "-g"])
+    )
+    return lambda command: _with_session(command, *hidden, instead=instead)
+
+
+def _with_session(
+    command: Command, cluster_option: Any, group_option: Any, *, instead: str | None = None
+) -> Callable[..., None]:
     """Turn the first parameter, a Session, into the options that name one."""
-    options = {"stack": StackOption, **more, "ssh_key": SshKeyOption, "ssh_user": SshUserOption}
+    options = {
+        "stack": StackOption,
+        "cluster_name": cluster_option,
+        "resource_group": group_option,
+        "ssh_key": SshKeyOption,
+        "ssh_user": SshUserOption,
+    }
 
     @functools.wraps(command, assigned=("__name__", "__doc__"))
     def run(**arguments: Any) -> None:
         where = {name: arguments.pop(name) for name in options}
+        if instead and (where["cluster_name"] or not _has_our_keys(where["stack"])):
+            raise InputError(
+                "this command edits a stack's `ndforge:` keys, and so needs a stack that has them",
+                fix=f"if your own program makes the spec, {instead}. Or use `stack_spec()`",
+            )
         with open_cluster(**where, changes=getattr(command, "changes", None)) as cluster:
             command(cluster, **arguments)
 
@@ -122,6 +145,12 @@ def open_cluster(
         yield held.enter_context(contextlib.closing(Session(fleet, say, source, ssh_user, ssh_key)))
 
 
+def _has_our_keys(stack: str | None) -> bool:
+    project = Project.find(Path.cwd())
+    keys = project.config(project.choose_stack(stack))
+    return any(key.lower().startswith(f"{NAMESPACE}:") for key in keys)
+
+
 def _read_stack(stack: str | None) -> StackConfig:
     if stack is None and find_root(Path.cwd()) is None:
         raise InputError(
@@ -130,6 +159,11 @@ def _read_stack(stack: str | None) -> StackConfig:
         )
     project = Project.find(Path.cwd())
     name = project.choose_stack(stack)
+    if not _has_our_keys(name):
+        raise InputError(
+            f"the stack {name} has no `ndforge:` keys, which would name its cluster",
+            fix="if your own program makes the spec, pass --cluster and --resource-group",
+        )
     config = stacks.decrypted_config(project, name)
     return StackConfig(project, name, config, stacks.spec_of(project, name, config))
 
@@ -152,7 +186,7 @@ def report(findings: Sequence[Finding], as_json: bool, **extra: object) -> NoRet
     if as_json:
         print(render_json(findings, **extra))
     elif findings:
-        print(render_text(condensed(findings), colour=wants_colour()))
+        show(render_text(condensed(findings), colour=wants_colour()))
     raise typer.Exit(worst(findings).exit_code)
 
 

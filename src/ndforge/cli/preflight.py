@@ -14,6 +14,7 @@ from ndforge.arm.errors import ArmError
 from ndforge.catalogue.images import MarketplaceImage
 from ndforge.cli.common import JsonOption, parsed
 from ndforge.cli.preflight_report import Report
+from ndforge.cli.terminal import show
 from ndforge.errors import InputError
 from ndforge.preflight import notes, saved
 from ndforge.preflight.cost import cost_of
@@ -68,7 +69,10 @@ def preflight(
         )
     else:
         report = _check_stack(stack, source, held, rate)
-    print(report.as_json() if as_json else report.as_text())
+    if as_json:
+        print(report.as_json())
+    else:
+        show(report.as_text())
     raise typer.Exit(worst(report.findings).exit_code)
 
 

@@ -1,18 +1,20 @@
 """Live progress of a Pulumi operation, from the engine's events."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pulumi import automation
 from pulumi.automation import OpType
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import TaskID
 from rich.text import Text
 
 from ndforge.arm import advice
 from ndforge.arm.properties import dig
+from ndforge.cli import spinner
+from ndforge.cli.terminal import fitted, say
 from ndforge.engine.stack import PulumiError
 from ndforge.errors import NdforgeError
 
@@ -43,25 +45,24 @@ class Reporter:
     """Prints each finished step and each message once, under a spinner for the steps under way."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True, highlight=False, soft_wrap=True)
         self._said: set[str] = set()
         self.errors: set[str] = set()  # of the last phase
         self._running: dict[tuple[OpType, str], TaskID] = {}
         self._planning = False
         self._advice: NdforgeError | None = None
-        self._progress = self._new_progress()
+        self._progress = spinner.display()
         self.counts: Counter[str] = Counter()
         self.events: list[automation.StepEventMetadata] = []
 
     @contextmanager
     def phase(self, title: str, *, planning: bool = False) -> Iterator[None]:
-        self._planning, self._progress = planning, self._new_progress()
+        self._planning, self._progress = planning, spinner.display()
         self.counts.clear()
         self._advice, self._said, self.errors = None, self._said - self.errors, set()
         self.events = []
-        self._console.print(Text(title, style="bold"))
         try:
-            with self._progress:
+            with spinner.paused(), self._progress:
+                self._progress.print(Text(title, style="bold"))
                 self._progress.add_task("working")
                 yield
         except PulumiError:
@@ -72,7 +73,7 @@ class Reporter:
             outcome = "nothing was changed" if planning else "run it again to finish the rest"
             raise NdforgeError(f"stopped for the reason above; {outcome}") from None
         summary = ", ".join(f"{count} {verb}" for verb, count in self.counts.items())
-        self._console.print(f"{summary or 'No changes'}.")
+        say(f"{summary or 'No changes'}.")
 
     def __call__(self, event: automation.EngineEvent) -> None:
         if started := event.resource_pre_event:
@@ -87,16 +88,6 @@ class Reporter:
             self._say(severity, f"policy {policy.policy_name}: {policy.message}")
         elif (note := event.diagnostic_event) and note.severity != "debug" and not note.ephemeral:
             self._say(note.severity, note.message)
-
-    def _new_progress(self) -> Progress:
-        columns = (
-            SpinnerColumn(),
-            TextColumn("{task.description}", markup=False),
-            TimeElapsedColumn(),
-        )
-        return Progress(
-            *columns, console=self._console, transient=True, disable=not self._console.is_terminal
-        )
 
     def _start(self, step: automation.StepEventMetadata) -> None:
         if step.op not in _STEPS or not step.provider:
@@ -116,7 +107,7 @@ class Reporter:
     def _list(self, step: automation.StepEventMetadata, verb: str) -> None:
         mark, colour, _, _ = _STEPS[step.op]
         self.counts[verb] += 1
-        self._console.print(Text.assemble((f"  {mark} {verb} ", colour), _describe(step)))
+        self._progress.print(Text.assemble((f"  {mark} {verb} ", colour), _describe(step)))
 
     def _say(self, severity: str, message: str) -> None:
         text = re.sub(r"<\{%.*?%\}>|\x1b\[[0-9;]*m", "", message).strip()
@@ -125,8 +116,10 @@ class Reporter:
         if not text or text in self._said or _ECHOES.fullmatch(text):
             return
         self._said.add(text)
-        label = [(f"{severity}: ", _STYLES[severity])] if severity in _STYLES else []
-        self._console.print(Text.assemble(*label, text))
+        label = f"{severity}: " if severity in _STYLES else ""
+        line = Text(fitted(label + text, sys.stderr))
+        line.stylize(_STYLES.get(severity, ""), 0, len(label))
+        self._progress.print(line)
         if severity == "error":
             self.errors.add(text)
             self._advice = self._advice or advice.explain(text)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ndforge.cli.terminal import say
+from ndforge.cli.terminal import say, show
 from ndforge.errors import InputError
 
 _SECONDS_A_LINE = 0.6
@@ -45,6 +45,6 @@ def _show_a_night() -> None:
 
     say("=== REHEARSAL: the real repair policy, on a simulated cluster with made-up faults. ===")
     for line in night.lines():
-        print(line, flush=True)
+        show(line)
         if sys.stdout.isatty():
             time.sleep(_SECONDS_A_LINE)

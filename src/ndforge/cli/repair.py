@@ -13,7 +13,7 @@ import typer
 
 from ndforge.cli.common import JsonOption
 from ndforge.cli.operating import on_cluster, printable
-from ndforge.cli.terminal import say
+from ndforge.cli.terminal import say, show
 from ndforge.control.autorepair import board
 from ndforge.control.autorepair.history import Entry
 from ndforge.control.autorepair.view import Orders, State
@@ -36,7 +36,7 @@ def log(
     if as_json:
         print(json.dumps({"entries": list(map(asdict, entries))}, indent=2))
     elif entries:
-        print("\n".join(map(_line, entries)))
+        show("\n".join(map(_line, entries)))
     else:
         say("The loop has logged nothing.")
 

@@ -27,7 +27,10 @@ from ndforge.preflight.notes import judge_fabric
 from ndforge.preflight.plan import Vms
 
 
-@on_stack
+@on_stack(
+    instead="change `nodes` there and run `ndforge up`. A shrink is refused at first, with a code "
+    "for `allow_shrink_to`"
+)
 @changing("resize")
 def resize(
     cluster: Session,

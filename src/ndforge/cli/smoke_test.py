@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ndforge.cli.common import SshKeyOption, StackOption, YesOption, confirm
-from ndforge.cli.terminal import say
+from ndforge.cli.terminal import say, show
 from ndforge.errors import InputError
 from ndforge.words import counted
 
@@ -41,7 +41,7 @@ def smoke_test(
     os.environ.update(throwaway.login_variables(own))
     leftovers = smoke_run.remove_leftovers()
     if clean_up or any(each.status.exit_code for each in leftovers):
-        print(render_text(leftovers) or "No smoke test has left anything.")
+        show(render_text(leftovers) or "No smoke test has left anything.")
         raise typer.Exit(worst(leftovers).exit_code if leftovers else 0)
     config = throwaway.config_like(own, project.root, nodes)
     spec = stacks.spec_of(project, name, config)

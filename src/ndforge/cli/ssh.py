@@ -42,7 +42,8 @@ class SshCommandLine:
             if not word.startswith("-"):
                 line.destination = word
                 continue
-            kind = line.ours if word in _OURS or word.startswith("--") else line.options
+            is_ours = word in (*_OURS, "-h") or word.startswith("--")
+            kind = line.ours if is_ours else line.options
             kind.append(word)
             if rest and (word in _OURS or _TAKES_A_VALUE.fullmatch(word)):
                 kind.append(rest.popleft())

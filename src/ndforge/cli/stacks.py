@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from ndforge.cli.common import confirm
+from ndforge.cli.spinner import paused
 from ndforge.cli.terminal import say
 from ndforge.engine import backend
 from ndforge.engine.project import Project, is_secret, short_name
@@ -103,4 +104,5 @@ def _ask_passphrase(stack: str) -> str:
             f"the stack {stack} needs a passphrase",
             fix="set PULUMI_CONFIG_PASSPHRASE or PULUMI_CONFIG_PASSPHRASE_FILE",
         )
-    return str(typer.prompt(f"Passphrase of the stack {stack}", hide_input=True, err=True))
+    with paused():
+        return str(typer.prompt(f"Passphrase of the stack {stack}", hide_input=True, err=True))

@@ -7,7 +7,7 @@ import typer
 
 from ndforge.cli.common import JsonOption
 from ndforge.cli.operating import condensed, on_cluster, printable, report
-from ndforge.cli.terminal import table, wants_colour
+from ndforge.cli.terminal import show, table, wants_colour
 from ndforge.control.repairs import readmission
 from ndforge.operate import overview, repair_status
 from ndforge.operate.overview import Overview, Row
@@ -41,7 +41,7 @@ def status(
     problems = condensed(list(shown))
     rows = [_HEADING, *map(_cells, seen.rows)]
     parts = [table(rows), render_text(problems, colour=wants_colour()), _summary(seen)]
-    print("\n\n".join(filter(None, parts)))
+    show("\n\n".join(filter(None, parts)))
     raise typer.Exit(worst(findings).exit_code)
 
 

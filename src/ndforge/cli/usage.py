@@ -14,7 +14,7 @@ import typer
 
 from ndforge.cli.common import JsonOption
 from ndforge.cli.operating import on_cluster, printable
-from ndforge.cli.terminal import say, table
+from ndforge.cli.terminal import say, show, table
 from ndforge.errors import InputError
 from ndforge.operate.session import Session
 from ndforge.operate.usage import dashboard as serving
@@ -60,7 +60,7 @@ def report(
     elif as_csv:
         print(reporting.as_csv(found), end="")
     else:
-        print("\n\n".join(_paragraphs(found)))
+        show("\n\n".join(_paragraphs(found)))
     if found.findings:
         say(render_text(found.findings))
         raise typer.Exit(3)

@@ -71,8 +71,7 @@ def folder_url(folder: Path) -> str:
 
 def chosen_backend(project: Project) -> str | None:
     """A backend named for this run or this project. It wins over any login."""
-    named = (project.settings.get("backend") or {}).get("url")
-    return os.environ.get("PULUMI_BACKEND_URL") or named
+    return os.environ.get("PULUMI_BACKEND_URL") or project.backend
 
 
 def logged_in_backend() -> str | None:

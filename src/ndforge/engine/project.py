@@ -60,6 +60,14 @@ class Project:
         return cls(file.parent, load_yaml(file))
 
     @property
+    def file(self) -> Path:
+        return _project_file(self.root) or self.root / _PROJECT_FILES[0]
+
+    @property
+    def backend(self) -> str | None:
+        return (self.settings.get("backend") or {}).get("url")
+
+    @property
     def name(self) -> str:
         return str(self.settings.get("name", self.root.name))
 

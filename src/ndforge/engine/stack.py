@@ -22,6 +22,7 @@ from ndforge.engine.project import STORAGE_ONLY_VARIABLE, Project
 from ndforge.engine.state import State, is_in
 from ndforge.engine.teardown import Teardown
 from ndforge.errors import InputError, NdforgeError
+from ndforge.scaffold.environment import link_in_clone
 from ndforge.spec.fields import Secret
 
 OnEvent = Callable[[automation.EngineEvent], None]
@@ -74,8 +75,10 @@ class Stack:
         )
         self.project, self.name = project, name
         self.run = uuid.uuid4().hex  # by which the program shares this command's lock
+        link_in_clone(project.root)
         options = automation.LocalWorkspaceOptions(
-            env_vars={"PULUMI_SKIP_UPDATE_CHECK": "true", RUN_VARIABLE: self.run, **environment}
+            env_vars={"PULUMI_SKIP_UPDATE_CHECK": "true", RUN_VARIABLE: self.run, **environment},
+            secrets_provider=project.stack_settings(name).get("secretsprovider"),
         )
         select = automation.create_or_select_stack if create else automation.select_stack
         with self._running():

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ndforge import values
+from ndforge.arm import ids
 from ndforge.control.cluster import Cluster
 from ndforge.control.journal import TagJournal
 from ndforge.engine.backend import LocalBackend
 from ndforge.engine.project import Project
 from ndforge.engine.state import Place
+from ndforge.errors import InputError
 from ndforge.naming import Names
 from ndforge.operate.ssh import OpenSsh
 from ndforge.operate.ssh_config import Access, private_key
@@ -56,7 +59,8 @@ class Session(Cluster):
         if stack and not ssh_key:
             named = str(stack.config.get("ndforge:sshPublicKey", ""))
             ssh_key = private_key(stack.spec.ssh_public_key, named, stack.project.root)
-        self.access = Access(folder / "known_hosts", ssh_user, ssh_key and ssh_key.absolute())
+        key = ssh_key and ssh_key.absolute()
+        self.access = Access(folder / "known_hosts", ssh_user, key, _bastion_id(self.spec))
         self.ssh = OpenSsh(self.access)
         super().__init__(
             names=fleet.names,
@@ -71,3 +75,12 @@ class Session(Cluster):
 
     def close(self) -> None:
         self.ssh.close()
+
+
+def _bastion_id(spec: ClusterSpec | None) -> str | None:
+    if not (given := os.environ.get("NDFORGE_BASTION_ID")):
+        return spec.bastion_id if spec else None
+    try:
+        return values.resource_id(given, ids.BASTION)
+    except InputError as error:
+        raise InputError(f"NDFORGE_BASTION_ID: {error.cause}", fix=error.fix) from None

@@ -10,6 +10,7 @@ from pathlib import Path
 from ndforge.arm.machines import Head, Machine, Node
 from ndforge.control.inventory import Inventory
 from ndforge.errors import InputError
+from ndforge.operate import bastion
 from ndforge.textfiles import named_file, read_text
 from ndforge_node.host import replace_file
 
@@ -25,6 +26,7 @@ class Access:
     known_hosts: Path
     user: str | None = None  # the admin, unless given
     key: Path | None = None
+    bastion_id: str | None = None
 
 
 def private_key(public_key: str, named: str, base: Path) -> Path | None:
@@ -72,7 +74,7 @@ def render(inventory: Inventory, access: Access) -> str:
         "ServerAliveInterval 15",
     ]
     blocks = (
-        "\n  ".join([*_own_lines(machine, inventory.head), *shared]) + "\n"
+        "\n  ".join([*_own_lines(machine, inventory.head, access.bastion_id), *shared]) + "\n"
         for machine in inventory.machines
         if address_of(machine)
     )
@@ -98,7 +100,7 @@ def quoted(path: Path) -> str:
     return '"{}"'.format(str(path).replace("%", "%%"))
 
 
-def _own_lines(machine: Machine, head: Head | None) -> Iterator[str]:
+def _own_lines(machine: Machine, head: Head | None, bastion_id: str | None) -> Iterator[str]:
     names = [machine.name, machine.name.lower()]
     if isinstance(machine, Node) and _HOST_NAME.fullmatch(machine.instance_name):
         names.append(machine.instance_name)
@@ -107,3 +109,7 @@ def _own_lines(machine: Machine, head: Head | None) -> Iterator[str]:
     yield f"HostKeyAlias {host_key_alias(machine)}"
     if head and machine is not head:
         yield f"ProxyJump {head.name}"
+    elif bastion_id:
+        yield f"ProxyCommand {bastion.proxy_command(bastion_id, machine.resource_id)}"
+    if bastion_id:
+        yield f"ConnectTimeout {bastion.START_SECONDS + 10}"

@@ -37,6 +37,11 @@ def classify(machine: Machine, stderr: str, known_hosts: Path) -> Failure:
     may_be_booting = not lines or _WHILE_BOOTING.search(problem)
     cause = Cause.NOT_UP_YET if may_be_booting else Cause.NO_CONNECTION
     fix = "check that ndforge:sshFrom lists your address, or that your VPN is up"
+    if problem.startswith("Azure Bastion"):
+        cause = Cause.NO_CONNECTION
+        fix = "it needs `az login`, `az extension add --name bastion`, and native client support"
+    elif isinstance(machine, Head) and not machine.public_address:
+        fix = "it has no public address: bring your VPN up, or set ndforge:bastionId or sshFrom"
     return Failure(cause, problem, fix if isinstance(machine, Head) else "")
 
 

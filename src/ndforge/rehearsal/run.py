@@ -21,6 +21,7 @@ from ndforge.rehearsal.market import Market
 from ndforge.rehearsal.mirror import update_mirror
 from ndforge.rehearsal.scenario import Scenario
 from ndforge.rehearsal.server import serving
+from ndforge.scaffold.environment import link_in_clone
 
 SUBSCRIPTION = str(uuid.UUID(int=0))
 STATE = Path(".ndforge/rehearsal")
@@ -57,6 +58,7 @@ def prepare(cwd: Path) -> tuple[Path, Path]:
         (state.parent / ".gitignore").write_text("*\n")
         _write_shims(state / "bin")
         if root:
+            link_in_clone(root)
             cwd = update_mirror(Project.find(root), state / "project", cwd)
     return state, cwd
 

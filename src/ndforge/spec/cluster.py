@@ -56,6 +56,7 @@ class ClusterSpec(SiteSpec, HeadSpec, NetworkSpec, StorageSpec):
         OnChange(Effect.CANNOT_MOVE, when="while ndforge's own account exists"),
         NEEDS_SYNC,
     ] = None
+    bastion_id: Annotated[Annotated[str, id_of(ids.BASTION)] | None, NOTHING] = None
     blob_dns_zone_id: Annotated[_DnsZoneId | None, REPLACES_PARTS] = None
     file_dns_zone_id: Annotated[_DnsZoneId | None, REPLACES_PARTS] = None
 

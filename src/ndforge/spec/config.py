@@ -40,6 +40,8 @@ _EXAMPLES = {
     "sshPublicKey": "~/.ssh/id_ed25519.pub",
     "name": "ada",
 }
+# For models with too many keys to list.
+_PAGES = {ClusterSpec: "configuration", GateSpec: "health", AksSpec: "aks", AksPoolSpec: "aks"}
 _NESTED: dict[object, type[Model]] = {"pools": AksPoolSpec, "users": UserSpec, "gate": GateSpec}
 # What a value should be, by the type of pydantic's error. The braces take the error's context.
 _WANTED = {
@@ -125,6 +127,8 @@ def _unknown_key(steps: Sequence[int | str], value: object, model: type[Model]) 
     keys, typed = model.config_keys(), str(steps[-1])
     words = keys | {word: meant for word, meant in _OTHER_WORDS.items() if meant in keys.values()}
     fix = f"use one of {', '.join(sorted(keys.values()))}"
+    if page := _PAGES.get(model):
+        fix = f"remove it, or look it up in docs/{page}.md"
     if close := difflib.get_close_matches(plain_key(typed), words, n=1):
         fix = f"did you mean {_place([*steps[:-1], words[close[0]]])}?"
     return InputError(

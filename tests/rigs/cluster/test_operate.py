@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,7 @@ from operate.deployed import NAME
 from rigs.cluster import estate, rig
 from rigs.cluster.estate import ADMIN
 from rigs.cluster.rig import until
-from support.builders import spec
+from support.builders import CORP, spec
 from support.outside import program
 
 NO_STACK = ("--cluster", NAME, "--resource-group", NAME)
@@ -113,6 +114,24 @@ def test_ssh_serves_rsync_and_its_config_serves_plain_ssh(lab, tmp_path):
     assert ok(lab.shell(line)) == f"{second.name}\n"
     ok(lab.shell(f"scp -F {config} {first.name}:/tmp/it* {tmp_path}/back"))
     assert (tmp_path / "back").read_text() == "weights"
+
+
+def test_a_head_with_no_public_address_is_reached_through_a_bastion(lab, tmp_path):
+    door = f"{CORP}/Microsoft.Network/bastionHosts/door"
+    tunnels, stand_in = tmp_path / "tunnels", Path(__file__).with_name("bastion")
+    rigged = f"export PATH={stand_in}:$PATH RIG_TUNNELS={tunnels} RIG_HEAD={lab.head.address}; "
+    through = f"{rigged} export NDFORGE_BASTION_ID={door}; "
+    node = lab.nodes[0].name
+    sent = ok(lab.shell(f"{through} head -c 3000000 /dev/zero | ndforge ssh {node} wc -c"))
+    assert (sent, "3 of 3 nodes usable" in ok(lab.shell(f"{through} ndforge status"))) == (
+        "3000000\n",
+        True,
+    )
+    pids = tunnels.read_text().split()
+    assert len(pids) == 2  # one for all of `status`
+    until(lambda: not subprocess.getoutput(f"ps -o stat= -p {','.join(pids)} | grep -v Z"))
+    refused = lab.shell(f"{rigged} NDFORGE_BASTION_ID={door}2 ndforge status")
+    assert (refused.returncode, "bastionHosts/door2' was not found" in refused.stdout) == (3, True)
 
 
 def test_exec_runs_everywhere_at_once_and_keeps_words_whole(lab):

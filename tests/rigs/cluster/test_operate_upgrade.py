@@ -59,6 +59,7 @@ def assert_status_is_clean(lab):
     report = lab.json("status")
     assert [each for each in report["findings"] if each["status"] != "pass"] == []
     assert report["status"] == "pass"
+    assert lab.ndforge("report", "--since", "1h").code == 0  # so Prometheus and slurmdbd run
     assert [row["needs_sync"] for row in report["nodes"] if row["needs_sync"]] == []
 
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 import typer
 from typer.core import TyperCommand
 
-from ndforge.cli.terminal import wants_colour
+from ndforge.cli.terminal import fitted, wants_colour
 from ndforge.errors import NdforgeError
 from ndforge.plan.answer import Answer
 from ndforge_node.findings import render_text
@@ -67,7 +67,7 @@ def show(answer: A, describe: Callable[[A], str], as_json: bool, **extra: object
         sections = [describe(answer), verdicts, _assumptions(answer)]
         if not getattr(answer, "recommended", True):  # then the answer is why there is none
             sections[:2] = sections[1::-1]
-        _print("\n\n".join(filter(None, sections)))
+        _print(fitted("\n\n".join(filter(None, sections)), sys.stdout))
     sys.exit(answer.status.exit_code)
 
 
@@ -87,5 +87,5 @@ def _assumptions(answer: Answer) -> str:
         return ""
     if answer.estimates:
         notes.append("~ marks an estimate.")
-    wrapped = (textwrap.fill(n, width, initial_indent="- ", subsequent_indent="  ") for n in notes)
-    return "\n".join(["Assumptions", *wrapped])
+    wrapper = textwrap.TextWrapper(width, "- ", "  ", break_on_hyphens=False)
+    return "\n".join(["Assumptions", *map(wrapper.fill, notes)])

@@ -31,8 +31,8 @@ def cost(
     """Compare self-hosting with a per-token or provisioned endpoint.
 
     \b
-    ndforge plan cost --size ND96isr_H200_v5 --monthly-tokens 5B --tokens-per-second 20k
-    --input-price 2 --output-price 8
+    ndforge plan cost --size ND96isr_H200_v5 --monthly-tokens 5B
+    --tokens-per-second 20k --input-price 2 --output-price 8
     """
     show(costs.cost(**planner_arguments(ctx)), _describe, as_json)
 

@@ -21,7 +21,7 @@ from ndforge.plan.partitions.results import MigPlan, PlannedPool, Slices
 if TYPE_CHECKING:
     from ndforge.aks.workloads.verdicts import Judgement, Outcome
 
-_SLOT_WIDTH = 11
+_SLOT_WIDTH = 9
 _STRATEGIES = {
     "single": "a single-strategy pool for each profile",
     "mixed": "one mixed pool",
@@ -62,7 +62,7 @@ def mig(
     """Check a MIG layout, or find the AKS pools that serve a demand on the fewest nodes.
 
     \b
-    ndforge plan mig --size ND96isr_H100_v5 --demand 1g.10gb=40 2g.20gb=12 3g.40gb=10
+    ndforge plan mig --size ND96isr_H100_v5 --demand 1g=40 2g=12 3g=10
     """
     pods: dict[str, Any] = {"demand": demand, "pod_cpu": pod_cpu, "pod_memory": pod_memory}
     others = ("workloads", "stack", "max_pods", "write_stack", "region", "zone")
@@ -198,7 +198,7 @@ def _command(flags: tuple[str, ...]) -> list[str]:
     """Lines break only before a flag."""
     lines = ["az aks nodepool add --resource-group GROUP --cluster-name CLUSTER"]
     for flag in re.split(" (?=--)", " ".join(flags)):
-        if len(lines[-1]) + len(flag) < 95:
+        if len(lines[-1]) + len(flag) < 75:
             lines[-1] += f" {flag}"
         else:
             lines[-1] += " \\"

@@ -17,7 +17,7 @@ RESERVE = option("SHARE", "Of each GPU, for the runtime.", "10%")
 PRICE = option("USD", "Your own price of one VM of --size.")
 
 RAW_NUMBERS = ("parameters", "layers", "hidden", "heads", "kv_heads")  # for `load_model`
-BAR_WIDTH = 20
+BAR_WIDTH = 10
 
 
 def short_name(size: str) -> str:

@@ -46,7 +46,7 @@ def nic(
     """Work out the bandwidth that each GPU needs, and whether NDR or XDR gives it.
 
     \b
-    ndforge plan nic --model 70B --gpus 1000 --batch-tokens 4M --tokens-per-second 1M
+    ndforge plan nic --model 70B --gpus 1000 --step 2s
     """
     show(planner.nic(**planner_arguments(ctx)), _describe, as_json)
 

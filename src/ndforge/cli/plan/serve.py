@@ -22,7 +22,8 @@ from ndforge.plan.serving.planner import ServingPlan
 from ndforge.plan.serving.replicas import SizeOption
 
 _LEGEND = (
-    "TP: GPUs a replica. KV GB: a replica's room for its cache. SEQS: sequences that this holds.\n"
+    "TP: GPUs a replica. KV GB: a replica's room for its cache. SEQS: sequences that "
+    "this holds. PER VM: replicas.\n"
     "Each GPU: # weights, = KV cache in use, . free, - reserve, > does not fit."
 )
 
@@ -96,13 +97,13 @@ def _describe(plan: ServingPlan) -> str:
 def _table(plan: ServingPlan, options: list[SizeOption]) -> str:
     mark = "" if plan.exact else "~"
     rows: list[tuple[object, ...]] = [
-        ("  SIZE", "TP", "KV GB", "SEQS", "REPLICAS/VM", "VMS", "USD/HOUR", "EACH GPU")
+        ("  SIZE", "TP", "KV GB", "SEQS", "PER VM", "VMS", "USD/HOUR", "EACH GPU")
     ]
     for each in options:
         name = f"{'*' if each == plan.recommended else ' '} {shared.short_name(each.size)}"
         split = each.split
         if split is None:
-            rows.append((name, *"------", "too few GPUs in its NVLink domain"))
+            rows.append((name, *"------", "too few GPUs"))
             continue
         price = f"{mark}{each.usd_per_hour:,.2f}" if each.usd_per_hour else "unknown"
         parts = {"#": split.weights_bytes_per_gpu, "=": split.kv_bytes_per_gpu}

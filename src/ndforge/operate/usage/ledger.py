@@ -106,7 +106,8 @@ def account(
             columns[(minute - start) // width][part] += free / HOUR
 
     spenders = sorted((job for job in jobs.values() if job.total), key=lambda job: -job.total)
-    stops = [each for each in runs.stops(records.runs, records.drains, end) if each.time >= start]
+    ended = runs.stops(records.runs, records.drains, end)
+    stops = [each for each in ended if start <= each.time < end + 60]  # with the minute under way
     return Ledger(start, end, width, columns, spenders, sorted(stops, key=lambda s: s.time), gaps)
 
 

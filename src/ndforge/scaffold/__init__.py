@@ -2,17 +2,15 @@
 
 import itertools
 import json
-import sys
-import venv
 from collections.abc import Mapping
-from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from ndforge import yamltext
+from ndforge import catalogue, yamltext
 from ndforge.errors import InputError
 from ndforge.machine import payload
+from ndforge.scaffold import environment
 from ndforge.spec import NAMESPACE, PoolSpec, from_config, is_aks
 
 FIRST_STACK = "dev"
@@ -20,8 +18,8 @@ _SCRIPT = "train.sbatch"
 _PRIVATE = " --trainer private"
 
 
-class _JobTemplate(Template):
-    delimiter = "@@"  # a shell script is full of $
+class _AtTemplate(Template):
+    delimiter = "@@"  # scripts and workflows are full of $
 
 
 def canonical_config(given: Mapping[str, object], *, project: str, stack: str) -> dict[str, object]:
@@ -29,6 +27,7 @@ def canonical_config(given: Mapping[str, object], *, project: str, stack: str) -
     config = {f"{NAMESPACE}:{k}": value for k, value in given.items() if value not in (None, "")}
     spec = from_config(config, project=project, stack=stack, base=Path.cwd())
     payload.check(spec)
+    catalogue.require_region(spec.region)
     canonical = spec.model_dump(mode="json", by_alias=True)
     return {key: canonical[key.partition(":")[2]] for key in config}
 
@@ -46,7 +45,6 @@ def write_project(
             "Pulumi.yaml": _template("Pulumi.yaml", name=json.dumps(name)),
             "README.md": _template(readme, name=name, stack=stack),
             ".gitignore": _template("gitignore"),
-            "requirements.txt": _requirement(),
             "stacks/__main__.py": _template("program.py"),
             f"stacks/Pulumi.{stack}.yaml": yamltext.dumps({"config": dict(config)}),
             **{f"jobs/{path}": text for path, text in jobs.items()},
@@ -81,7 +79,7 @@ def refresh_batch_script(jobs: Path, spec: PoolSpec) -> Path | None:
 
 def _batch_script(spec: PoolSpec, *, private: bool) -> str:
     size = spec.hardware
-    return _JobTemplate(_text(_SCRIPT)).substitute(
+    return _AtTemplate(_text(_SCRIPT)).substitute(
         nodes=max(spec.nodes, 1),
         gpus=size.gpus,
         cpus=size.vcpus,
@@ -92,8 +90,14 @@ def _batch_script(spec: PoolSpec, *, private: bool) -> str:
 
 
 def export_policy_pack(folder: Path) -> None:
-    extras = {".gitignore": _template("gitignore"), "requirements.txt": _requirement()}
-    _write_new(folder, _policy_pack(".venv") | extras)
+    _write_new(folder, _policy_pack(".venv") | {".gitignore": _template("gitignore")})
+
+
+def write_workflow(folder: Path, stack: str) -> Path:
+    steps = _AtTemplate(_text("workflow-steps.yml")).substitute(stack=json.dumps(stack))
+    path, text = ".github/workflows/ndforge.yml", _AtTemplate(_text("workflow.yml"))
+    _write_new(folder, {path: text.substitute(steps=steps.rstrip())})
+    return folder / path
 
 
 def _policy_pack(virtualenv: str) -> dict[str, str]:
@@ -112,8 +116,8 @@ def _text(file: str) -> str:
 
 
 def _write_new(folder: Path, contents: Mapping[str, str]) -> None:
-    """Nothing is overwritten. A README, .gitignore or requirements file that is there is kept."""
-    optional = {"README.md", ".gitignore", "requirements.txt"}
+    """Nothing is overwritten. A README or .gitignore that is there is kept."""
+    optional = {"README.md", ".gitignore"}
     taken = [path for path in contents if (folder / path).exists()]
     if clashes := [path for path in taken if path not in optional]:
         raise InputError(f"{folder} already has {', '.join(clashes)}", fix="choose another folder")
@@ -121,29 +125,9 @@ def _write_new(folder: Path, contents: Mapping[str, str]) -> None:
         for path in contents.keys() - set(taken):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(contents[path], encoding="utf-8")
-        _link_environment(folder / ".venv")
+        environment.pin(folder)
+        environment.link(folder)
     except OSError as error:
         raise InputError(
             f"cannot write in {folder}: {error.strerror}", fix="choose another folder"
         ) from None
-
-
-def _link_environment(link: Path) -> None:
-    """Point `.venv` at the Python that runs ndforge, so no project file names a local path."""
-    if link.exists():
-        return
-    if sys.prefix != sys.base_prefix:
-        link.symlink_to(sys.prefix, target_is_directory=True)
-    else:
-        venv.create(link, system_site_packages=True, symlinks=True)
-
-
-def _requirement() -> str:
-    """Install ndforge again from where it came from: its bare name may be someone else's."""
-    origin = json.loads(distribution("ndforge").read_text("direct_url.json") or "{}")
-    if "url" not in origin:
-        return f"ndforge=={distribution('ndforge').version}\n"
-    source = origin["url"]
-    if vcs := origin.get("vcs_info"):
-        source = f"{vcs['vcs']}+{source}@{vcs['commit_id']}"
-    return f"ndforge @ {source}\n"
