@@ -92,7 +92,7 @@ lint: $(READY)
 	$(BIN)/mypy stacks/__main__.py
 
 docs: $(READY)
-	$(BIN)/python docs/reference/generate.py
+	$(BIN)/python tools/reference/generate.py
 	$(BIN)/python -m ndforge.changes.reference docs/configuration.md docs/aks.md
 
 # AZ=/path/to/az adds the Azure CLI as a baseline.

@@ -18,7 +18,7 @@ NOT_ARRIVED_FIX = "wait a few minutes, or run `ndforge node sync` on your own ma
 # The extension is usually minutes behind the boot, which is no cause for an alarm.
 PATIENCE_SECONDS = 20 * 60
 
-_COMMANDS = {
+COMMANDS = {
     "gate": "Check GPUs, InfiniBand, scratch and maintenance",
     "nvme": "Mount the local NVMe disks as scratch",
     "watch": "Run a hook when Azure announces maintenance",
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None, host: Host | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     try:
-        if argv and argv[0] in _COMMANDS and not _has_arrived(argv[0]):
+        if argv and argv[0] in COMMANDS and not _has_arrived(argv[0]):
             print(f"error: {NOT_ARRIVED}\n  fix: {NOT_ARRIVED_FIX}", file=sys.stderr)
             return _EXIT_UNKNOWN
         args = _parser(argv).parse_args(argv)
@@ -85,7 +85,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     )
     parser.set_defaults(root=Path("/"))
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, summary in _COMMANDS.items():
+    for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         # Only the chosen one is imported, which keeps the gate quick and the watcher small.
         if name in argv[:1]:

@@ -1,4 +1,4 @@
-"""The rules' reference in Markdown. `make docs` puts it at the end of docs/policies.md."""
+"""The rules' reference in Markdown. `make docs` puts it in docs/reference/rules.md."""
 
 from ndforge_policies.pack import RULES, sentence
 from ndforge_policies.rule import Rule
@@ -20,8 +20,4 @@ def _section(rule: Rule) -> str:
         default = f" The default is {schema['default']}." if "default" in schema else ""
         rows[f"`{name}`"] = schema["description"] + default
     items = "".join(f"- **{label}:** {text}\n" for label, text in rows.items())
-    return f"### {rule.id}\n\n{items}"
-
-
-if __name__ == "__main__":
-    print(reference(), end="")
+    return f"## {rule.id}\n\n{items}"

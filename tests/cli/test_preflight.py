@@ -290,6 +290,6 @@ def test_not_every_refused_operation_is_about_quota():
 def test_the_manual_lists_every_finding_id():
     source = "".join(path.read_text() for path in (ROOT / "src/ndforge/preflight").glob("*.py"))
     ids = set(re.findall(r'(?:Finding|_note)\(\s*"([a-z-]+)"|"((?:quota|no)-[a-z-]+)"', source))
-    manual = (ROOT / "docs" / "preflight.md").read_text()
+    manual = (ROOT / "docs/reference/findings.md").read_text()
     assert len(ids) > 20
     assert [id_ for id_ in map("".join, ids) if f"`{id_}`" not in manual] == []

@@ -17,6 +17,7 @@ from ndforge.changes.aks_request import INSIDE, pool_properties
 from ndforge.engine.kinds import kind_of
 from ndforge.engine.project import Project
 from ndforge.machine import payload
+from ndforge.machine.extension import text_of
 from ndforge.rehearsal.cloud import Cloud
 from ndforge.rehearsal.market import Market
 from ndforge.rehearsal.scenario import Scenario
@@ -503,7 +504,7 @@ def test_a_secret_output_goes_only_into_the_protected_settings():
     [_, extension] = dig(nodes, f"{PROFILE}.extensionProfile.extensions")
     plain = gzip.decompress(base64.b64decode(dig(nodes, f"{PROFILE}.userData"))).decode()
     assert ("hf_hush" in plain + cloud_config(deployment), "TEAM='a'" in plain) == (False, True)
-    assert b"hf_hush" in base64.b64decode(extension["protectedSettings"]["script"])
+    assert b"hf_hush" in text_of(extension["protectedSettings"]["script"])
 
 
 def test_the_second_private_endpoint_waits_for_the_first():

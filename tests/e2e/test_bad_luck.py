@@ -8,6 +8,7 @@ import shutil
 import signal
 
 from ndforge.arm.properties import dig
+from ndforge.machine.extension import text_of
 from ndforge.rehearsal.run import STATE
 from support.builders import BROUGHT, KEY, codes, ssh_key
 from support.rehearsed import Lab
@@ -140,9 +141,7 @@ def test_secrets_travel_only_in_protected_settings_and_a_failed_setup_fails_up(t
 
     [sent] = [call.body for call in team.calls if call.method == "PUT" and SETS in call.path]
     profile = sent["virtualMachineProfile"]
-    script = base64.b64decode(
-        dig(profile, "extensionProfile.extensions[1].protectedSettings.script")
-    )
+    script = text_of(dig(profile, "extensionProfile.extensions[1].protectedSettings.script"))
     packed = (profile["userData"], profile["osProfile"]["customData"])
     [state] = (team.lab.root / STATE).glob("pulumi/.pulumi/stacks/*/dev.json")
     elsewhere = [gzip.decompress(base64.b64decode(each)).decode() for each in packed]

@@ -10,18 +10,17 @@ from support.manual import missing, transcripts
 def test_a_70b_model_goes_from_a_plan_to_a_rehearsed_cluster(tmp_path):
     (tmp_path / ".ssh").mkdir()
     (tmp_path / ".ssh/id_ed25519.pub").write_text(KEY)
-    (tmp_path / "lab").mkdir()
     environment = os.environ | {
         "HOME": str(tmp_path),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }
-    steps = transcripts("walkthrough.md")
+    steps, folder = transcripts("getting-started.md"), tmp_path
     for command, shown in steps:
         said = subprocess.run(
-            command,
+            f"{command} && pwd",
             shell=True,
-            cwd=tmp_path / "lab",
+            cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -31,4 +30,5 @@ def test_a_70b_model_goes_from_a_plan_to_a_rehearsed_cluster(tmp_path):
             check=False,
         )
         assert (said.returncode, missing(shown, said.stdout)) == (0, []), said.stdout
+        folder = said.stdout.splitlines()[-1]
     assert "ndforge up" in steps[-1][0]

@@ -86,7 +86,7 @@ class Sandbox:
         """Run the extension's script. While it waits, no time passes."""
         self.tool("sleep", f"echo >>{self.root}/sleeps")
         with self.release(**changed):
-            script = base64.b64decode(extension.script(key, dict(secrets))).decode()
+            script = extension.text_of(extension.script(key, dict(secrets))).decode()
         done = self.sh(script)
         assert done.returncode == 0, done.stderr
 

@@ -64,7 +64,8 @@ def test_the_head_and_the_nodes_get_the_same_accounts_and_shares(tmp_path):
     (tmp_path / "ada.pub").write_text(f"{OTHER_KEY} ada@laptop\r\n")
     users = [{"Name": "Ada", "ssh_keys": ["ada.pub", KEY], "sudo": "yes"}]
     head, node = machines(deploy(base=tmp_path, users=users, lustre={"/lustre/": "10.0.0.7"}))
-    assert site(head) == site(node) | {"slurm": site(node)["slurm"] | {"gres": None}}
+    heads_own = {key: site(head)[key] for key in ("monitoring", "accounting")}
+    assert site(head) == site(node) | heads_own | {"slurm": site(node)["slurm"] | {"gres": None}}
     (tmp_path / "site.json").write_text(files(node)["/etc/ndforge/site.json"])
     told = Site.load(tmp_path / "site.json")
     assert [(user.name, user.keys, user.sudo) for user in told.users] == [
@@ -130,7 +131,7 @@ def test_the_munge_key_travels_only_as_a_secret_in_protected_settings():
         sent = MessageToJson(each.options.object, indent=None, sort_keys=True)
         wrapped = f'"{pulumi.runtime.rpc._special_secret_sig}", "value": "{encoded}"'
         assert (MUNGE_KEY in sent, sent.count(encoded)) == (False, sent.count(wrapped))
-    assert MUNGE_KEY in base64.b64decode(encoded).decode()
+    assert MUNGE_KEY in gzip.decompress(base64.b64decode(encoded)).decode()
 
 
 @pytest.mark.parametrize(

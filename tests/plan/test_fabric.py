@@ -173,7 +173,7 @@ class TestCommand:
 
     def test_the_manuals_example_is_real(self, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
-        page = (ROOT / "docs/plan-fabric.md").read_text()
+        page = (ROOT / "docs/planning-hardware.md").read_text()
         line, shown = re.search(r"\$ ndforge plan fabric (.*?)\n(.*?)```", page, re.DOTALL).groups()
         out = command(*line.split()).out
         assert out.startswith(shown)

@@ -3,7 +3,6 @@
 import json
 from itertools import count, product
 from operator import mul
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -188,14 +187,6 @@ def test_a_demand_is_the_same_however_it_is_written():
     expected["stack_file"] = None
     for demand in ("1g=1,024 2g=12", "MIG1g=1,024,2G.20GB=12,7g=0", "2g=12 --demand 1g=1024"):
         assert json.loads(run(f"--size {H100} --demand {demand} --json").out) == expected
-
-
-def test_the_example_in_the_docs_is_real_output():
-    page = (Path(__file__).parents[2] / "docs/plan-mig.md").read_text()
-    command, shown = page.split("$ ndforge plan mig ")[1].split("```")[0].split("\n", 1)
-    out = run(command).out
-    assert out.startswith(shown)
-    assert max(map(len, out.splitlines())) <= 100
 
 
 # The brute force shares no code with the planner: sums in place of placement, and every node

@@ -130,7 +130,7 @@ def test_too_large_for_one_vm_suggests_a_pipeline():
 def test_the_bar_shows_how_a_gpu_is_spent():
     flags = "--weights 36GB --layers 1 --kv-heads 1 --head-dim 1000 --context 4000000"
     said = ndforge("plan", "serve", *flags.split(), "--size", H100, "--gpu-memory", "nominal").out
-    assert "[#########====.....--]" in said
+    assert "[####==...-]" in said
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,6 @@ def test_slurm_conf_is_taken_as_a_map_or_as_lines(typed):
 
 
 def test_the_manuals_slurm_conf_is_accepted():
-    [example] = examples("configuration.md", "yaml")
+    [example] = examples("jobs.md", "yaml")
     typed = YAML(typ="safe").load(example)["config"]["ndforge:slurmConf"]
     assert spec(slurmConf=typed).slurm_conf["PartitionName"].count("Nodes=ALL") == 2

@@ -32,11 +32,12 @@ def help_of(command):
 
 
 def subcommands_in(text):
-    """argparse lists them in braces or under `commands:`, and typer under `Commands:`."""
+    """argparse lists them in braces or under `commands:`, and typer under any other heading."""
     if choices := re.search(r"(?m)^  \{([a-z,-]+)\}", text):
         return choices[1].split(",")
-    listing = re.search(r"(?ms)^[Cc]ommands:\n(.*?)(\n\n|\Z)", text)
-    return re.findall(r"(?m)^ {2,4}([a-z][\w-]*)", listing[1]) if listing else []
+    heading = r"commands|(?!Options|Arguments)[A-Z][\w ]+"
+    listings = re.findall(rf"(?ms)^(?:{heading}):\n(.*?)(?:\n\n|\Z)", text)
+    return re.findall(r"(?m)^ {2,4}([a-z][\w-]*)", "\n".join(listings))
 
 
 def commands_under(command, parents_help=""):

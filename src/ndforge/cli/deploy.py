@@ -86,7 +86,8 @@ def up(
             claim, configured.config, refresh, policy_pack_config, adopt, targets
         )
         if reporter.counts:
-            confirm(_question(reporter, configured), yes=yes)
+            _say_price(reporter, configured)
+            confirm("Make these changes?", yes=yes)
         known = {vm_id for site in claim.sites for vm_id in site.vm_ids()}
         outputs = runs.deploy(claim, reporter, options)
         for words in forecast.left_to_do(reporter.events):
@@ -105,13 +106,13 @@ def up(
             report(findings, as_json=False)
 
 
-def _question(reporter: "Reporter", configured: "Configured") -> str:
+def _say_price(reporter: "Reporter", configured: "Configured") -> None:
     from ndforge.engine.steps import steps_in
     from ndforge.preflight.cost import planned_price
 
     rate = configured.source.spec.usd_per_node_hour if configured.source else None
-    price = planned_price(steps_in(reporter.events), rate)
-    return f"{price}\nMake these changes?" if price else "Make these changes?"
+    if price := planned_price(steps_in(reporter.events), rate):
+        say(price)
 
 
 def _storage_targets(claim: "Claim", configured: "Configured") -> Sequence[str]:

@@ -2,6 +2,7 @@
 
 import bz2
 import functools
+import gzip
 import hashlib
 import io
 import shlex
@@ -99,6 +100,14 @@ def packed(members: Mapping[str, bytes]) -> bytes:
     """
     parts = (name.encode() + b"\0" + text for name, text in sorted(members.items()))
     return bz2.compress(b"\0".join(parts))
+
+
+def gzipped(text: str) -> bytes:
+    # Not gzip.compress: the OS byte in its header differs between Python versions.
+    buffer = io.BytesIO()
+    with gzip.GzipFile(fileobj=buffer, mode="wb", mtime=0) as file:
+        file.write(text.encode())
+    return buffer.getvalue()
 
 
 def _members(package: Mapping[str, bytes], beside: Mapping[str, bytes]) -> dict[str, bytes]:

@@ -5,6 +5,7 @@ secrets, and any job can read user data.
 """
 
 import base64
+import gzip
 import json
 import shlex
 from collections.abc import Mapping
@@ -24,7 +25,7 @@ _PAM_FILE = "/etc/pam.d/sshd"
 
 
 def script(munge_key: str | None, secrets: Mapping[str, str]) -> str:
-    """In base64, as Azure takes it. `secrets` has the text of files, by path.
+    """Gzipped and in base64, as Azure takes it. `secrets` has the text of files, by path.
 
     It writes its files first, as it may run before cloud-init has installed anything. On a new
     machine it then holds up the deployment until the setup is done, but never fails it: a failed
@@ -63,12 +64,18 @@ done
 report
 exit 0
 """
-    return base64.b64encode(text.encode()).decode()
+    return base64.b64encode(archive.gzipped(text)).decode()
+
+
+def text_of(whole: str) -> bytes:
+    """A script as Azure runs it. Azure takes one gzipped or plain."""
+    packed = base64.b64decode(whole)
+    return gzip.decompress(packed) if packed.startswith(b"\x1f\x8b") else packed
 
 
 def secrets_part(whole: str) -> bytes:
     """The part of a script that writes the secrets, which a sync runs on a running machine."""
-    text = base64.b64decode(whole).decode()
+    text = text_of(whole).decode()
     return text[text.find(f"\n{_SECRETS_START}\n") : text.rfind(f"\n{_SECRETS_END}\n")].encode()
 
 

@@ -4,8 +4,6 @@ The same input always gives the same bytes, because any difference shows in `pul
 """
 
 import base64
-import gzip
-import io
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -13,7 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from ndforge.errors import InputError
 from ndforge.machine import cloud_config, environment, site_files, slurm_config, updates
-from ndforge.machine.archive import agent_release
+from ndforge.machine.archive import agent_release, gzipped
 from ndforge.machine.manifest import FIRST_BOOT_FILE, Manifest
 from ndforge.machine.user_cloud_init import first_boot_digest, merged_into, package_sources
 from ndforge.naming import Names
@@ -126,11 +124,3 @@ def _encoded(
     return Payload(
         base64.b64encode(custom_data).decode(), base64.b64encode(user_data).decode(), secrets
     )
-
-
-def gzipped(text: str) -> bytes:
-    # Not gzip.compress: the OS byte in its header differs between Python versions.
-    buffer = io.BytesIO()
-    with gzip.GzipFile(fileobj=buffer, mode="wb", mtime=0) as file:
-        file.write(text.encode())
-    return buffer.getvalue()

@@ -16,7 +16,7 @@ import ndforge
 import ndforge_node
 from ndforge.errors import InputError
 from ndforge.machine import archive
-from ndforge.machine.payload import gzipped
+from ndforge.machine.archive import gzipped
 from ndforge.machine.repair_settings import RepairSettings
 
 MODULE = "ndforge.operate.repair_service"

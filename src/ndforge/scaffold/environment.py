@@ -5,7 +5,9 @@ a private repository, and the bare name on a package index may be someone else's
 """
 
 import base64
+import functools
 import hashlib
+import io
 import re
 import sys
 import venv
@@ -24,7 +26,10 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: ndforge\nRoot-Is-Purelib: true\nTag: py
 
 def pin(folder: Path) -> Path:
     """Have `requirements.txt` install the ndforge that is running. Its other lines are kept."""
-    wheel, file = _write_wheel(folder / _VENDOR), folder / "requirements.txt"
+    name, content = _wheel()
+    wheel, file = folder / _VENDOR / name, folder / "requirements.txt"
+    wheel.parent.mkdir(parents=True, exist_ok=True)
+    wheel.write_bytes(content)
     lines = read_text(file).splitlines() if file.exists() else []
     others = [line for line in lines if not _OUR_LINE.fullmatch(line)]
     file.write_text("\n".join([f"./{_VENDOR}/{wheel.name}", *others, ""]), encoding="utf-8")
@@ -51,7 +56,9 @@ def link_in_clone(folder: Path) -> None:
         link(folder)
 
 
-def _write_wheel(folder: Path) -> Path:
+@functools.cache
+def _wheel() -> tuple[str, bytes]:
+    """Its file's name, and its content."""
     installed, contents = distribution("ndforge"), _sources()
     # pip would skip a changed wheel of the same version.
     build = hashlib.sha256(_record(contents).encode()).hexdigest()[:8]
@@ -65,14 +72,13 @@ def _write_wheel(folder: Path) -> Path:
     }
     contents |= {f"{info}/{name}": text.encode() for name, text in texts.items()}
     contents[f"{info}/RECORD"] = f"{_record(contents)}{info}/RECORD,,\n".encode()
-    folder.mkdir(parents=True, exist_ok=True)
-    wheel = folder / f"ndforge-{version}-py3-none-any.whl"
+    wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
         for name, content in contents.items():
             entry = zipfile.ZipInfo(name)  # with no time, so that git sees no change
             entry.external_attr = 0o100644 << 16
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
-    return wheel
+    return f"ndforge-{version}-py3-none-any.whl", wheel.getvalue()
 
 
 def _sources() -> dict[str, bytes]:

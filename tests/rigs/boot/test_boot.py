@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from ndforge.arm.properties import dig
+from ndforge.machine.extension import text_of
 from ndforge_components import Cluster
 from rigs.boot import image
 from rigs.boot.machine import LOCAL_DISKS, Machine, source_digests
@@ -44,7 +45,7 @@ def boots(tmp_path_factory):
     profile, files = scale_set.inputs["virtualMachineProfile"], tmp_path_factory.mktemp("files")
     custom_data = base64.b64decode(dig(profile, "osProfile.customData"))
     script = dig(profile, "extensionProfile.extensions[1].protectedSettings.script")
-    (files / "extension.sh").write_bytes(base64.b64decode(script))
+    (files / "extension.sh").write_bytes(text_of(script))
 
     def machine(parent=None):
         return Machine(tmp_path_factory.mktemp("node"), base, custom_data, parent, files=files)

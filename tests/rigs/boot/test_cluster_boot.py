@@ -9,6 +9,7 @@ import pytest
 
 from ndforge.arm.properties import dig
 from ndforge.machine import sync
+from ndforge.machine.extension import text_of
 from ndforge.machine.manifest import Manifest
 from ndforge_components import Cluster
 from rigs.boot import image, mirror
@@ -59,9 +60,7 @@ def seen(tmp_path_factory):
     order_syncs(str(files / "key.pub"), files)
 
     def machine(name, profile, extension):
-        (files / "extension.sh").write_bytes(
-            base64.b64decode(extension["protectedSettings"]["script"])
-        )
+        (files / "extension.sh").write_bytes(text_of(extension["protectedSettings"]["script"]))
         custom_data = base64.b64decode(dig(profile, "osProfile.customData"))
         return Machine(tmp_path_factory.mktemp(name), base, custom_data, name=name, files=files)
 

@@ -1,7 +1,6 @@
 """The repair loop's VM: its extension, with real systemd and pip, on another release of Python."""
 
-import base64
-
+from ndforge.machine.extension import text_of
 from ndforge.machine.repair_settings import public_key
 from ndforge_components import Cluster
 from rigs.boot import image
@@ -20,7 +19,7 @@ def test_the_loop_starts_with_no_way_in_and_tells_that_it_cannot_see_azure(tmp_p
     )
     script = extension_scripts(Deployment().run(lambda: Cluster("c", wanted)))["repair"]
     (files := tmp_path / "files").mkdir()
-    (files / "extension.gz").write_bytes(base64.b64decode(script))
+    (files / "extension.sh").write_bytes(text_of(script))
     machine = Machine(tmp_path, image.require(), b"", name="lab-dev-repair", files=files)
     seen = machine.boot("repair_loop")
     assert seen["told"][0].startswith("a `b`; c cluster: it does nothing for now: no whole reply")

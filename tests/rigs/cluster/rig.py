@@ -25,6 +25,7 @@ from ruamel.yaml import YAML
 
 from ndforge import scaffold
 from ndforge.arm.properties import dig
+from ndforge.machine.extension import text_of
 from ndforge_components import Cluster
 from node import hardware
 from node.fakes import FakeImds, event, serving
@@ -256,7 +257,7 @@ def extension_scripts(deployed):
 
 
 def run_extension(machine, script):
-    machine.write("/rig/extension.sh", base64.b64decode(script), 0o500)
+    machine.write("/rig/extension.sh", text_of(script), 0o500)
     machine.sh("/rig/extension.sh && rm /rig/extension.sh")
 
 

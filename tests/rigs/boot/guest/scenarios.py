@@ -157,7 +157,7 @@ def repair_loop():
     (folder / "rig.conf").write_text(
         "[Service]\nEnvironment=NDFORGE_ARM_ENDPOINT=http://127.0.0.1:9\n"
     )
-    sh("systemctl start ssh; gunzip </rig/extension.gz >/run/extension.sh; sh /run/extension.sh")
+    sh("systemctl start ssh; sh /rig/extension.sh")
     until(lambda: lines(NOTIFY_LOG))
     report("told", lines(NOTIFY_LOG))
     report(
