@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import version
@@ -84,6 +85,10 @@ def test_a_finding_wraps_under_its_subject_and_a_command_stays_whole(narrow):
         f"        {command}",
     ]
     assert terminal.fitted(text, io.StringIO()) == text
+    red = ("FAIL    ", "\x1b[1;31mFAIL    \x1b[0m")
+    assert terminal.fitted(text.replace(*red), narrow) == terminal.fitted(text, narrow).replace(
+        *red
+    )
 
 
 def test_a_last_column_with_no_room_goes_under_its_row(narrow, monkeypatch):
@@ -100,6 +105,6 @@ def test_a_last_column_with_no_room_goes_under_its_row(narrow, monkeypatch):
 def test_a_spinner_shows_while_azure_is_asked_and_leaves_no_trace(arm):
     command = ("preflight", "--size", H100, "--nodes", 2, "--region", "eastus")
     seen = in_terminal(*command)
-    assert "ndforge preflight 0:00:0" in seen.written.replace("\x1b[33m", "")
+    assert re.search(r"0:00:0\d\S* ndforge preflight", seen.written)
     assert " ".join(seen.lines).split() == ndforge(*command).out.split()
     assert max(map(len, seen.lines)) <= WIDTH

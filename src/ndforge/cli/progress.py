@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from pulumi import automation
 from pulumi.automation import OpType
-from rich.progress import TaskID
 from rich.text import Text
 
 from ndforge.arm import advice
@@ -47,7 +46,7 @@ class Reporter:
     def __init__(self) -> None:
         self._said: set[str] = set()
         self.errors: set[str] = set()  # of the last phase
-        self._running: dict[tuple[OpType, str], TaskID] = {}
+        self._running: dict[tuple[OpType, str], str] = {}
         self._planning = False
         self._advice: NdforgeError | None = None
         self._progress = spinner.display()
@@ -58,6 +57,7 @@ class Reporter:
     def phase(self, title: str, *, planning: bool = False) -> Iterator[None]:
         self._planning, self._progress = planning, spinner.display()
         self.counts.clear()
+        self._running.clear()
         self._advice, self._said, self.errors = None, self._said - self.errors, set()
         self.events = []
         try:
@@ -96,13 +96,17 @@ class Reporter:
             self._list(step, f"to {_STEPS[step.op][2]}")
         else:
             label = f"{_STEPS[step.op][2]} {_describe(step)}"
-            self._running[step.op, step.urn] = self._progress.add_task(label)
+            self._running[step.op, step.urn] = label
+            self._show_running()
 
     def _end(self, step: automation.StepEventMetadata, *, succeeded: bool) -> None:
-        task = self._running.pop((step.op, step.urn), None)
-        if task is not None:
-            self._progress.remove_task(task)
+        if self._running.pop((step.op, step.urn), None):
+            self._show_running()
             self._list(step, _STEPS[step.op][3] if succeeded else "failed")
+
+    def _show_running(self) -> None:
+        for task in self._progress.task_ids:
+            self._progress.update(task, description=", ".join(self._running.values()) or "working")
 
     def _list(self, step: automation.StepEventMetadata, verb: str) -> None:
         mark, colour, _, _ = _STEPS[step.op]

@@ -14,16 +14,21 @@ _shown: list["Progress"] = []
 
 
 def display() -> "Progress":
-    """One line for each task. What is printed meanwhile goes above them."""
+    """What is printed meanwhile goes above it.
+
+    Give it one task. While rich's display changes its height, a print can leave old lines behind.
+    """
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.table import Column
 
     return Progress(
         SpinnerColumn(),
-        TextColumn("{task.description}", markup=False),
-        TimeElapsedColumn(),
+        TimeElapsedColumn(table_column=Column(min_width=7)),
+        TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
         console=Console(stderr=True, highlight=False, soft_wrap=True),
         transient=True,
+        expand=True,
         redirect_stdout=is_terminal(sys.stdout),
         disable=not is_terminal(sys.stderr),
     )

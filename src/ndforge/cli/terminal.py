@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TextIO
 
 _STATUS = re.compile(r"(\x1b\[[\d;]+m)?(PASS|WARN|FAIL|UNKNOWN) ")
+_COLOURED = re.compile(r"\x1b\[[\d;]+m[A-Z ]+\x1b\[0m")
 _STATUS_WIDTH = 8
 # What people copy is never broken: a command on a line of its own, after `run:`, or in backticks.
 _COMMAND = re.compile(
@@ -51,7 +52,11 @@ def _wrapped(line: str, width: int) -> str:
     lead = re.match(r"\s*(- |fix: |error: )?", line)
     indent = _STATUS_WIDTH if is_finding else lead.end() if lead else 0
     glued = _COMMAND.sub(lambda command: command[0].replace(" ", _GLUE), line)
-    return f"\n{' ' * indent}".join(_broken(glued, width, indent)).replace(_GLUE, " ")
+    # The colours of a finding's status take no room.
+    status = coloured[0] if (coloured := _COLOURED.match(line)) else ""
+    plain = re.sub(r"\x1b\[[\d;]+m", "", status)
+    wrapped = f"\n{' ' * indent}".join(_broken(plain + glued[len(status) :], width, indent))
+    return status + wrapped[len(plain) :].replace(_GLUE, " ")
 
 
 def _broken(text: str, width: int, indent: int = 0) -> list[str]:

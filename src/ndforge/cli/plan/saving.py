@@ -116,5 +116,6 @@ def _written(stack: NewStack, config: Mapping[str, object], summary: str) -> str
     say(f"Wrote {os.path.relpath(path)}: {summary} in {config['ndforge:region']}. Next:")
     if not Path.cwd().is_relative_to(stack.root):
         say(f"  cd {shlex.quote(os.path.relpath(stack.root))}")
+    say(f"  ndforge rehearse -- ndforge up -s {stack.name}   # try it with no Azure account")
     say(f"  ndforge preflight -s {stack.name}\n  ndforge up -s {stack.name}\n")
     return str(path)
