@@ -81,7 +81,8 @@ def apply(host: Host) -> None:
     """A running controller takes the new settings, or keeps the ones that it has."""
     config = SlurmConfig.load(SLURM_CONFIG_FILE)
     applied = SlurmConfig.load(APPLIED_FILE) if APPLIED_FILE.exists() else _in_format_1(config)
-    if config.files.get(_GRES) != applied.files.get(_GRES) and _dies_of_new_gres(host):
+    # An old slurmd reads gres.conf again in place, and exits on new flags.
+    if config.files.get(_GRES) != applied.files.get(_GRES) and _is_before_23_11(host):
         config = replace(config, files=config.files | {_GRES: applied.files[_GRES]})
     accounting = (host.read(str(ACCOUNTING_FILE)) or "").splitlines()
     config = replace(config, settings=[*config.settings, *accounting])
@@ -90,6 +91,8 @@ def apply(host: Host) -> None:
     wanted = render(config, present, applied)
     if config != applied or any(present.get(name) != text for name, text in wanted.items()):
         is_running = _answers(host)
+        if is_running and _needs_a_restart(present, wanted):
+            _spare_running_jobs(host)
         _write(wanted)
         if is_running:
             _reconfigure(host, present, wanted)
@@ -97,8 +100,22 @@ def apply(host: Host) -> None:
     _refuse_overridden(config, wanted[_MAIN])
 
 
-def _dies_of_new_gres(host: Host) -> bool:
-    """Before release 23.11, a running slurmd reads it again in place, and exits on new flags."""
+def _needs_a_restart(before: Mapping[str, str], after: Mapping[str, str]) -> bool:
+    old, new = (_AT_START.findall(files.get(_INCLUDED, "")) for files in (before, after))
+    return old != new
+
+
+def _spare_running_jobs(host: Host) -> None:
+    """After an old controller's restart, a job's next step cannot find its nodes' addresses."""
+    running = ("squeue", "--noheader", "--states=RUNNING")
+    if _is_before_23_11(host) and host.run(*running, timeout=_TIMEOUT_SECONDS).strip():
+        raise UsageError(
+            "before release 23.11, Slurm can change its accounting only while no job runs",
+            fix="run `sudo systemctl restart ndforge-setup` on the head then",
+        )
+
+
+def _is_before_23_11(host: Host) -> bool:
     with contextlib.suppress(ToolError):
         said = host.run("scontrol", "--version", timeout=_TIMEOUT_SECONDS)
         return any(release < "23.11" for release in re.findall(r" (\d\d\.\d\d)", said))
@@ -134,9 +151,9 @@ def _including(main: str, settings: list[str]) -> str:
 
 
 def _reconfigure(host: Host, before: Mapping[str, str], after: Mapping[str, str]) -> None:
-    old, new = (_AT_START.findall(files.get(_INCLUDED, "")) for files in (before, after))
+    restarts = _needs_a_restart(before, after)
     try:
-        if old != new:  # running jobs go on meanwhile
+        if restarts:
             host.run("systemctl", "restart", "slurmctld.service", timeout=_TIMEOUT_SECONDS)
             for _ in range(_START_SECONDS):
                 if _answers(host):
@@ -146,9 +163,8 @@ def _reconfigure(host: Host, before: Mapping[str, str], after: Mapping[str, str]
         host.run("scontrol", "ping", timeout=_TIMEOUT_SECONDS)
     except ToolError as error:
         _write(before)
-        if old != new or not _answers(
-            host
-        ):  # before release 23.11, a bad setting ends the controller
+        # Before release 23.11, a bad setting ends the controller.
+        if restarts or not _answers(host):
             host.run("systemctl", "restart", "slurmctld.service", timeout=_TIMEOUT_SECONDS)
         raise UsageError(
             f"Slurm refused the new settings, and keeps its old ones: "

@@ -244,12 +244,12 @@ def test_a_secret_reaches_logins_and_jobs_and_no_file_that_a_user_can_read(lab):
     assert ok(lab.shell("ndforge ssh -- srun --mem=0 printenv HF_TOKEN")) == f"{token}\n"
     places = "/etc/ndforge /etc/profile.d /etc/environment /var/lib/ndforge"
     search = f"grep -rlsF -e 'hf_$0' -e T0P-SECRET {places} || true"
-    assert lab.nodes[0].sh(search, ADMIN) == ""
-    assert sorted(lab.nodes[0].sh(search).split()) == [
-        "/etc/ndforge/secret-environment",
-        "/etc/ndforge/secret-settings.json",
-    ]
-    assert lab.head.sh(search) == "/etc/ndforge/secret-environment"
+    for machine in (lab.head, lab.nodes[0]):  # the head has the command for its alerts
+        assert machine.sh(search, ADMIN) == ""
+        assert sorted(machine.sh(search).split()) == [
+            "/etc/ndforge/secret-environment",
+            "/etc/ndforge/secret-settings.json",
+        ]
 
     lab.extension_scripts = before
     rig.run_extension(lab.head, before["head"])

@@ -9,6 +9,7 @@ import pytest
 
 from ndforge.machine import slurm_config
 from ndforge.naming import Names
+from ndforge_node.setup.slurm_conf import ACCOUNTING_FILE
 from operate.deployed import NAME
 from rigs.cluster import estate, namespaces, rig
 from rigs.cluster.estate import ADMIN
@@ -55,11 +56,14 @@ def sync(lab):
     assert done.code == 0, done.out + done.err
 
 
-def assert_status_is_clean(lab):
+def assert_status_is_clean(lab, accounting_waits=False):
+    """Under a running job, an old Slurm's accounting must wait, and `status` must say so."""
+    waits = accounting_waits and rig.slurm_version() < "23.11"
     report = lab.json("status")
-    assert [each for each in report["findings"] if each["status"] != "pass"] == []
-    assert report["status"] == "pass"
-    assert lab.ndforge("report", "--since", "1h").code == 0  # so Prometheus and slurmdbd run
+    problems = [each["message"] for each in report["findings"] if each["status"] != "pass"]
+    assert ["only while no job runs" in each for each in problems] == [True] * waits, problems
+    assert report["status"] == ("warn" if waits else "pass")
+    assert waits or lab.ndforge("report", "--since", "1h").code == 0
     assert [row["needs_sync"] for row in report["nodes"] if row["needs_sync"]] == []
 
 
@@ -108,7 +112,7 @@ def test_a_job_and_edits_by_hand_outlast_the_sync_and_slurm_conf_reaches_the_con
 
     for machine in lab.machines.values():
         assert_has_the_source(machine)
-    assert_status_is_clean(lab)
+    assert_status_is_clean(lab, accounting_waits=True)
     assert "# Ada's arrays are large.\nMaxArraySize=5001\n" in lab.head.path(SLURM_CONF).read_text()
     settings = ("SlurmdTimeout", "MaxArraySize", "KillWait")
     assert in_effect(lab, *settings) == ["240 sec", "5001", "45 sec"]
@@ -116,7 +120,7 @@ def test_a_job_and_edits_by_hand_outlast_the_sync_and_slurm_conf_reaches_the_con
     lab.up(slurmConf={"KillWait": 50})
     sync(lab)
     assert in_effect(lab, *settings) == ["240 sec", "5001", "50 sec"]
-    assert_status_is_clean(lab)
+    assert_status_is_clean(lab, accounting_waits=True)
 
     assert (lab.sh(f"squeue -h -j {job} -o %T"), daemons(lab)) == ("RUNNING", running)
     (home / "go").touch()
@@ -125,6 +129,8 @@ def test_a_job_and_edits_by_hand_outlast_the_sync_and_slurm_conf_reaches_the_con
     assert {"JobState=COMPLETED", "Restarts=0", "ExitCode=0:0"} <= set(record)
     names = [node.name for node in lab.nodes]
     assert sorted((home / "job.log").read_text().split()) == ["again", "again", *names]
+    lab.head.sh("ndforge-node setup")
+    assert_status_is_clean(lab)
     assert sorted(lab.sh("srun --nodes 2 --mem 0 hostname").split()) == names
 
 
@@ -133,6 +139,8 @@ def test_an_unedited_head_ends_like_a_new_one_and_a_refused_setting_is_taken_bac
     lab.up_with_todays_code()
     sync(lab)
     config = slurm_config.of(spec(**lab.keys), Names(NAME), lab.head.address)
+    accounting = lab.head.path(str(ACCOUNTING_FILE)).read_text().split()  # as any head's setup adds
+    config = replace(config, settings=[*config.settings, *accounting])
     fresh = slurm_config.first_files(config)
     if rig.slurm_version() < "23.11":  # its slurmd would exit on the new flags
         files = config.files | {"gres.conf": gres}
