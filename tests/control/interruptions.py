@@ -17,7 +17,7 @@ from ndforge.rehearsal.refusals import RefusalError
 
 _CUT = 499
 # These go out together with the listing of instances or of usages, and so fail with it.
-_COMPANIONS = ("-head", "/instanceView", "-nic", "-ip", "/networkInterfaces", "/skus")
+_COMPANIONS = ("-head", "-repair", "/instanceView", "-nic", "-ip", "/networkInterfaces", "/skus")
 
 
 class CutOffError(Exception):

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from ndforge.engine.project import Project
+from ndforge.machine.extension import text_of
 from support.builders import BROUGHT, H100, H100_FAMILY, codes, config
 from support.outside import ROOT
 
@@ -164,7 +165,8 @@ def test_the_munge_key_is_stored_only_encrypted_and_outlasts_a_new_head(deployed
         return re.search(r'"base64": {[^}]*"plaintext": "\\"([\w+/]{128})', state)[1]
 
     before, kept = key(), deployed.azure("/disks") | deployed.azure("/networkInterfaces")
-    [script] = re.findall("IyEv[\\w+/]{200}", (deployed.root / STATE).read_text())[:1]
+    gzipped = re.findall(r"H4sI[\w+/=]+", (deployed.root / STATE).read_text())
+    [script] = {each[:200] for each in gzipped if before.encode() in text_of(each)}
     stored = [*(deployed.root / ".ndforge/rehearsal").glob("pulumi/.pulumi/stacks/*/*.json")]
     stored.append(deployed.root / ".ndforge/rehearsal/azure.json")
     assert [text in file.read_text() for text in (before, script) for file in stored] == [False] * 4
