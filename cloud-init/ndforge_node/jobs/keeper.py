@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +27,7 @@ class Store:
 
 
 @dataclass
-class Keeper:
+class Keeper(ABC):
     folder: RunFolder
     nodes: Nodes
     saves: Store
@@ -36,25 +37,25 @@ class Keeper:
     makes_folder: bool = True
     stored: Save | None = None  # the newest save that is known to be in storage
 
+    @abstractmethod
     def prepare(self, *, verify: bool) -> Save | None:
         """Get the folder ready for the trainer, and return the save that it is to resume from."""
-        raise NotImplementedError
 
-    def resume_path(self, save: Save) -> Path:
-        raise NotImplementedError
+    @abstractmethod
+    def resume_path(self, save: Save) -> Path: ...
 
-    def store(self, save: Save) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def store(self, save: Save) -> None: ...
 
+    @abstractmethod
     def store_outputs(self, name: str) -> bool:
         """All in the folder that is no save. False if there is nothing."""
-        raise NotImplementedError
 
     def can_reshard(self) -> bool:
         """Whether the trainer is known to load its newest save on another number of nodes."""
         return False
 
-    def clean_up(self) -> None:
+    def clean_up(self) -> None:  # noqa: B027 - not every way leaves something behind
         """Once everything is stored."""
 
     def _stored_here(self) -> str | None:

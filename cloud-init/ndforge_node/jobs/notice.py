@@ -30,8 +30,8 @@ class Hearing:
         self._nodes, self._folder, self._reporter, self._chosen = nodes, folder, reporter, chosen
 
     @property
-    def trainer(self) -> Trainer:
-        return self._folder.trainer or Trainer()
+    def trainer(self) -> Trainer | type[Trainer]:
+        return self._folder.trainer or Trainer  # until a save tells which it is, the defaults hold
 
     @property
     def signals(self) -> list[str]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 import zipfile
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 
 _DEEPEST = 4  # as in lightning_logs/version_0/checkpoints/last.ckpt
 
 
-class Trainer:
+class Trainer(ABC):
     name = ""
     signals: tuple[str, ...] = ("USR1", "TERM")  # it gets the first that every rank handles
     how_to_save = "give it a handler for SIGUSR1 that makes it save and exit"
@@ -20,12 +21,12 @@ class Trainer:
     # If so, the saves that it has kept at its end are results, and are stored as outputs.
     keeps_best_saves = False
 
+    @abstractmethod
     def is_save(self, path: Path) -> bool:
         """Finished or not."""
-        raise NotImplementedError
 
-    def is_finished(self, save: Path) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def is_finished(self, save: Path) -> bool: ...
 
     def step(self, save: Path) -> int | None:
         """Saves that have none are ordered by time."""

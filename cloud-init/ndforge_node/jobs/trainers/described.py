@@ -15,7 +15,11 @@ class Described(Trainer):
         self._pattern, self._mark = pattern, mark
 
     def saves(self, folder: Path, depth: int = 0) -> Iterator[Path]:
-        return (path for path in folder.glob(self._pattern) if not path.is_symlink())
+        return filter(self.is_save, folder.glob(self._pattern))
+
+    def is_save(self, path: Path) -> bool:
+        """Of those that the pattern matches."""
+        return not path.is_symlink()
 
     def is_finished(self, save: Path) -> bool:
         """Without a mark, a save must get its name only once it is whole."""
